@@ -1,0 +1,47 @@
+package keyweir
+
+import (
+	"crypto/tls"
+	"log/slog"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
+)
+
+// Cluster says how to reach Kafka and where to report. One value serves all
+// the producers and consumers of a service. Only Brokers is required.
+type Cluster struct {
+	// Brokers lists one or more "host:port" addresses. An entry may hold
+	// several, separated by commas, semicolons or spaces, as they come from an
+	// environment variable. The port defaults to 9092.
+	Brokers []string
+
+	// TLS encrypts every connection. Default: plain text.
+	TLS *tls.Config
+
+	// SASL logs in, with a mechanism from franz-go's sasl packages.
+	// Default: no login.
+	SASL sasl.Mechanism
+
+	// Logger receives keyweir's and franz-go's log lines, which hold no record
+	// keys or values. Default: [slog.Default].
+	Logger *slog.Logger
+
+	// TracerProvider makes the spans. Default: OpenTelemetry's global one.
+	TracerProvider trace.TracerProvider
+
+	// MeterProvider makes the metrics. Default: OpenTelemetry's global one.
+	MeterProvider metric.MeterProvider
+
+	// Propagator carries trace context in record headers.
+	// Default: W3C Trace Context.
+	Propagator propagation.TextMapPropagator
+
+	// Options are extra franz-go options, such as [kgo.ClientID] or [kgo.Rack].
+	// They cannot break a promise: where keyweir depends on a setting, its own
+	// value wins or the option is refused by name.
+	Options []kgo.Opt
+}

@@ -1,0 +1,63 @@
+package keyweir
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+)
+
+// A Codec turns values into record bytes and back. It sees the headers both
+// ways, so one topic can carry several event types. It is called from many
+// goroutines at once, and never for a tombstone.
+type Codec[V any] interface {
+	// Encode returns the bytes of value and the headers to send: the given
+	// ones, or a changed copy from [Headers.With].
+	Encode(ctx context.Context, value V, headers Headers) ([]byte, Headers, error)
+
+	// Decode must not change data or headers. An error means that the record
+	// can never be read, unless it wraps [ErrSkip] or [ErrUnavailable].
+	Decode(ctx context.Context, data []byte, headers Headers) (V, error)
+}
+
+var (
+	// ErrSkip, from [Codec.Decode], says that the record is not meant for this
+	// consumer. It counts as done and no handler sees it.
+	ErrSkip = errors.New("record skipped")
+
+	// ErrUnavailable, from a codec or a handler, says that a dependency is
+	// down and that the record is not at fault.
+	ErrUnavailable = errors.New("dependency unavailable")
+)
+
+// JSON returns the default codec, which uses [encoding/json].
+func JSON[V any]() Codec[V] { return jsonCodec[V]{} }
+
+type jsonCodec[V any] struct{}
+
+func (jsonCodec[V]) Encode(_ context.Context, value V, headers Headers) ([]byte, Headers, error) {
+	data, err := json.Marshal(value)
+	return data, headers, err
+}
+
+func (jsonCodec[V]) Decode(_ context.Context, data []byte, _ Headers) (V, error) {
+	var value V
+	err := json.Unmarshal(data, &value)
+	return value, err
+}
+
+// Raw returns the codec that passes bytes through without copying them. A nil
+// slice is sent as an empty value, not as a tombstone.
+func Raw() Codec[[]byte] { return rawCodec{} }
+
+type rawCodec struct{}
+
+func (rawCodec) Encode(_ context.Context, value []byte, headers Headers) ([]byte, Headers, error) {
+	if value == nil {
+		value = []byte{}
+	}
+	return value, headers, nil
+}
+
+func (rawCodec) Decode(_ context.Context, data []byte, _ Headers) ([]byte, error) {
+	return data, nil
+}
