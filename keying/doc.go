@@ -21,4 +21,10 @@
 // Kafka clients disagree on how a key picks its partition. Everyone who writes
 // to one topic must use the same [Partitioner], or a key's records end up in
 // several partitions and lose their order.
+//
+// # Skew
+//
+// [Skew] says how unevenly a load is spread. An [Analyzer] reads a sample of a
+// topic and finds the keys that cause the skew, and the fields that would spread
+// the load better.
 package keying
