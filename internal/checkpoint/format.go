@@ -1,0 +1,182 @@
+package checkpoint
+
+import (
+	"cmp"
+	"encoding/base64"
+	"encoding/binary"
+	"hash/crc32"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+const (
+	prefix = "kw1:"
+
+	// MaxSize is the brokers' default limit on commit metadata, and the most
+	// that Decode reads.
+	MaxSize = 4096
+
+	kindOffset = 0
+	kindRun    = 1
+	kindKey    = 2
+
+	// maxOffset leaves room for an entry's kind in the low bits of its delta.
+	maxOffset = 1 << 61
+)
+
+var encoding = base64.RawURLEncoding.Strict()
+
+// Log identifies the topic that a checkpoint is about.
+type Log struct {
+	Cluster uint32
+	Topic   uint64
+}
+
+// LogOf identifies a topic by its cluster's ID and its own.
+func LogOf(clusterID string, topicID [16]byte) Log {
+	return Log{Cluster: uint32(xxhash.Sum64String(clusterID)), Topic: xxhash.Sum64(topicID[:])}
+}
+
+type entry struct {
+	from int64
+	kind uint64
+	arg  uint64 // a run's length, or a key's hash
+}
+
+// Encode returns the metadata to commit with c.Offset(), in at most limit
+// bytes. If c does not fit, its horizon is lowered and whole is false: finished
+// records above the new horizon will be repeated. c must be normalized.
+func Encode(c *Checkpoint, log Log, limit int) (metadata string, whole bool) {
+	offset := c.Offset()
+	entries := make([]entry, 0, len(c.Runs)+len(c.Keys))
+	for _, run := range c.Runs {
+		if run.To == run.From+1 {
+			entries = append(entries, entry{run.From, kindOffset, 0})
+		} else {
+			entries = append(entries, entry{run.From, kindRun, uint64(run.To - run.From)})
+		}
+	}
+	for hash, first := range c.Keys {
+		entries = append(entries, entry{first, kindKey, hash})
+	}
+	slices.SortFunc(entries, func(a, b entry) int {
+		return cmp.Or(cmp.Compare(a.from, b.from), cmp.Compare(a.kind, b.kind), cmp.Compare(a.arg, b.arg))
+	})
+
+	header := func(horizon int64) []byte {
+		b := binary.BigEndian.AppendUint32(nil, log.Cluster)
+		b = binary.BigEndian.AppendUint64(b, log.Topic)
+		b = binary.AppendUvarint(b, uint64(offset))
+		b = binary.AppendUvarint(b, uint64(horizon-offset))
+		return binary.AppendUvarint(b, uint64(int64(c.Epoch)+1))
+	}
+	room := encoding.DecodedLen(max(0, min(limit, MaxSize)-len(prefix))) - len(header(c.Horizon)) - crc32.Size
+	if room < 0 {
+		return "", offset == c.Horizon
+	}
+	var body []byte
+	horizon, previous := c.Horizon, offset
+	for _, e := range entries {
+		longer := e.append(body, previous)
+		if len(longer) > room {
+			horizon = e.from
+			break
+		}
+		body, previous = longer, e.from
+	}
+	raw := append(header(horizon), body...)
+	raw = binary.BigEndian.AppendUint32(raw, crc32.ChecksumIEEE(raw))
+	return prefix + encoding.EncodeToString(raw), horizon == c.Horizon
+}
+
+func (e entry) append(b []byte, previous int64) []byte {
+	b = binary.AppendUvarint(b, uint64(e.from-previous)<<2|e.kind)
+	switch e.kind {
+	case kindRun:
+		b = binary.AppendUvarint(b, e.arg)
+	case kindKey:
+		b = binary.BigEndian.AppendUint16(b, uint16(e.arg>>32))
+		b = binary.BigEndian.AppendUint32(b, uint32(e.arg))
+	}
+	return b
+}
+
+// Decode reads the metadata that was committed with offset. It returns nil for
+// anything unreadable, foreign or meant for another offset, which means that
+// nothing at or above offset is done. The caller compares the Log.
+func Decode(metadata string, offset int64) (*Checkpoint, Log) {
+	text, ours := strings.CutPrefix(metadata, prefix)
+	if !ours || len(metadata) > MaxSize {
+		return nil, Log{}
+	}
+	raw, err := encoding.DecodeString(text)
+	const logSize = 12
+	if err != nil || len(raw) < logSize+crc32.Size {
+		return nil, Log{}
+	}
+	raw, sum := raw[:len(raw)-crc32.Size], raw[len(raw)-crc32.Size:]
+	if crc32.ChecksumIEEE(raw) != binary.BigEndian.Uint32(sum) {
+		return nil, Log{}
+	}
+	log := Log{binary.BigEndian.Uint32(raw), binary.BigEndian.Uint64(raw[4:])}
+	r := reader{rest: raw[logSize:]}
+	at := r.number(maxOffset)
+	c := &Checkpoint{Horizon: at + r.number(maxOffset-at)}
+	c.Epoch = int32(r.number(math.MaxInt32) - 1)
+	if at != offset {
+		return nil, Log{}
+	}
+	for len(r.rest) > 0 {
+		tag := r.number(math.MaxInt64)
+		if at += tag >> 2; at > c.Horizon {
+			return nil, Log{}
+		}
+		switch tag & 3 {
+		case kindOffset:
+			c.HoldOffset(at)
+		case kindRun:
+			c.Runs = append(c.Runs, Run{at, at + max(1, r.number(maxOffset))})
+		case kindKey:
+			c.HoldKey(r.hash(), at)
+		default:
+			r.fail()
+		}
+	}
+	c.Normalize()
+	// The committed offset is unfinished by definition.
+	if r.failed || c.Offset() != offset {
+		return nil, Log{}
+	}
+	return c, log
+}
+
+// reader yields zeros once it has failed.
+type reader struct {
+	rest   []byte
+	failed bool
+}
+
+func (r *reader) fail() { r.rest, r.failed = nil, true }
+
+func (r *reader) number(most int64) int64 {
+	v, n := binary.Uvarint(r.rest)
+	if n <= 0 || v > uint64(most) {
+		r.fail()
+		return 0
+	}
+	r.rest = r.rest[n:]
+	return int64(v)
+}
+
+func (r *reader) hash() uint64 {
+	if len(r.rest) < 6 {
+		r.fail()
+		return 0
+	}
+	hash := uint64(binary.BigEndian.Uint16(r.rest))<<32 | uint64(binary.BigEndian.Uint32(r.rest[2:]))
+	r.rest = r.rest[6:]
+	return hash
+}
