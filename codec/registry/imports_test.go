@@ -1,0 +1,29 @@
+package registry_test
+
+import (
+	"os/exec"
+	"strings"
+	"testing"
+)
+
+func TestEachCodecLinksOnlyItsOwnLibraries(t *testing.T) {
+	const avro, protobuf, client, parser = "twmb/avro", "google.golang.org/protobuf", "franz-go/pkg/sr", "protocompile"
+	for pkg, banned := range map[string][]string{
+		"../..":         {avro, protobuf, client},
+		".":             {avro, protobuf},
+		"../avro":       {protobuf, client},
+		"../avrosr":     {protobuf},
+		"../protobuf":   {avro, client, parser},
+		"../protobufsr": {avro},
+	} {
+		deps, err := exec.CommandContext(t.Context(), "go", "list", "-deps", pkg).Output()
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, library := range banned {
+			if strings.Contains(string(deps), library) {
+				t.Errorf("%s links %s", pkg, library)
+			}
+		}
+	}
+}
