@@ -1,0 +1,139 @@
+package producer
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/keyweir/keyweir/internal/client"
+)
+
+// end is where every record finishes, exactly once, with mu held. It reports
+// whether this is the first untold asynchronous failure, which deserves a warning.
+func (c *Client) end(d *Delivery, err *Error) (first bool) {
+	d.ended, d.err = true, err
+	c.pending.remove(d)
+	if err != nil && !d.told {
+		first = c.untold.add(d)
+	}
+	if d.done != nil {
+		close(d.done)
+	}
+	return first
+}
+
+// answered is the promise of every record. franz-go calls it from one goroutine
+// at a time, in each partition's order. It must not block, since gates wait for it.
+func (c *Client) answered(r *kgo.Record, cause error) {
+	d := deliveryOf(r)
+	r.Value, r.Headers = nil, nil // A caller may keep the Delivery.
+	var (
+		err   *Error
+		first bool
+	)
+	c.mu.Lock()
+	if cause != nil {
+		cause = d.trueCause(cause)
+		err = d.failure(c.judge(d, cause), explain(d.topic.name, cause))
+	}
+	d.topic.answer(d, err)
+	if !d.ended {
+		first = c.end(d, err)
+	}
+	c.announceChange()
+	c.mu.Unlock()
+
+	c.space.Release(d.weight)
+	if first {
+		c.warn(err)
+	}
+	c.buffered.Done()
+}
+
+// judge returns the outcome of a record that franz-go has failed. A refusal speaks
+// only for the last attempt, so it proves nothing if there may have been another.
+func (c *Client) judge(d *Delivery, cause error) error {
+	if d.partition == nil || errors.Is(cause, ErrEarlierFailure) {
+		return ErrNotWritten
+	}
+	_, refused := errors.AsType[*kerr.Error](cause)
+	refused = refused && !errors.Is(cause, kerr.UnknownServerError) && !errors.Is(cause, kerr.RequestTimedOut) &&
+		!errors.Is(cause, kerr.NotEnoughReplicasAfterAppend) && !errors.Is(cause, kerr.KafkaStorageError)
+	if (refused || errors.Is(cause, kgo.ErrRecordTimeout)) && d.retries == c.retries.Load() {
+		return ErrNotWritten
+	}
+	return ErrUnknown
+}
+
+// OnBrokerE2E counts the signs that a produce request may be sent again: one
+// broke off, or metadata was refreshed, as it is after a retriable refusal.
+func (h hooks) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, e2e kgo.BrokerE2E) {
+	if failed := e2e.Err() != nil; key == kmsg.Produce.Int16() && failed || key == kmsg.Metadata.Int16() && !failed {
+		h.c.retries.Add(1)
+	}
+}
+
+var errNoAnswer = fmt.Errorf("%w: check that the brokers are up and the topic has enough in-sync replicas, or raise Config.DeliveryTimeout", ErrTimeout)
+
+// explain adds the remedy to an error from franz-go.
+func explain(topic string, err error) error {
+	switch {
+	case errors.Is(err, ErrEarlierFailure):
+		return err
+	case errors.Is(err, kgo.ErrClientClosed):
+		return fmt.Errorf("%w, and had no answer by then: give Close more time, or check the brokers", ErrClosed)
+	case errors.Is(err, kerr.MessageTooLarge), errors.Is(err, kerr.RecordListTooLarge):
+		return fmt.Errorf("%w: compare Config.MaxBatchBytes with the topic's max.message.bytes: %w", ErrTooLarge, err)
+	case errors.Is(err, kerr.UnknownTopicOrPartition), errors.Is(err, kerr.UnknownTopicID), errors.Is(err, kerr.TopicAuthorizationFailed):
+		return client.TopicError(topic, err)
+	case errors.Is(err, kerr.ClusterAuthorizationFailed):
+		return fmt.Errorf("this login may not write idempotently: grant it write access to the topic: %w", err)
+	case errors.Is(err, kgo.ErrRecordTimeout), kerr.IsRetriable(err) && !errors.Is(err, kerr.CorruptMessage), isNetworkError(err):
+		// franz-go gives up on these only at the time limit.
+		return fmt.Errorf("%w: %w", errNoAnswer, err)
+	}
+	return err
+}
+
+func isNetworkError(err error) bool {
+	var network interface{ Timeout() bool }
+	return errors.As(err, &network)
+}
+
+// watchDeadlines ends the sends that are past their deadline. franz-go looks at
+// its own limit only between requests, and never drops a record that it has sent
+// without getting an answer. Such a record keeps its buffer space and its place
+// in the partition, so it cannot overtake or be overtaken.
+func (c *Client) watchDeadlines() {
+	tick := time.NewTicker(min(c.cfg.DeliveryTimeout/10, time.Second))
+	defer tick.Stop()
+	for {
+		select {
+		case <-c.stopped:
+			return
+		case now := <-tick.C:
+			c.expire(now)
+		}
+	}
+}
+
+func (c *Client) expire(now time.Time) {
+	var first *Error
+	c.mu.Lock()
+	for d := c.pending.first; d != nil; {
+		next := d.next
+		if now.After(d.deadline) && c.end(d, d.failure(ErrUnknown, errNoAnswer)) {
+			first = d.err
+		}
+		d = next
+	}
+	c.announceChange()
+	c.mu.Unlock()
+	if first != nil {
+		c.warn(first)
+	}
+}

@@ -1,0 +1,168 @@
+package producer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"time"
+)
+
+// What a record and a header cost in memory, here and in franz-go, beyond their bytes.
+const (
+	recordOverhead = 512
+	headerOverhead = 48
+)
+
+// begin is where every record starts. [Client.end] is where it finishes.
+func (c *Client) begin(ctx context.Context, topic *topicState, opts []Option) *Delivery {
+	now := time.Now()
+	d := &Delivery{client: c, topic: topic, ctx: ctx, deadline: now.Add(c.cfg.DeliveryTimeout)}
+	d.record.Topic, d.record.Timestamp = topic.name, now
+	for _, opt := range opts {
+		if opt.isHeader {
+			d.record.Headers = append(d.record.Headers, opt.header)
+		} else if !opt.timestamp.IsZero() {
+			d.record.Timestamp = opt.timestamp
+		}
+	}
+	return d
+}
+
+// submit hands d to franz-go, or fails it if refusal is set or it cannot be
+// buffered. It returns the cause if that would stall the next record just as long.
+func (c *Client) submit(d *Delivery, refusal error) (stalled error) {
+	d.keyHash = maphash.Bytes(d.topic.seed, d.record.Key)
+	if refusal == nil {
+		refusal = c.weigh(d)
+	}
+	if refusal == nil {
+		stalled = c.reserve(d)
+		refusal = stalled
+	}
+	if refusal == nil {
+		if refusal = c.admit(d); refusal == nil {
+			d.record.Context = (*gate)(d)
+			c.kafka.Produce(context.Background(), &d.record, c.promise)
+			return nil
+		}
+		c.space.Release(d.weight)
+	}
+	d.record.Value, d.record.Headers = nil, nil
+	err := d.failure(ErrNotWritten, refusal)
+	c.mu.Lock()
+	first := c.end(d, err)
+	c.mu.Unlock()
+	if first {
+		c.warn(err)
+	}
+	return stalled
+}
+
+// weigh sets d's weight, and refuses a record that Kafka would.
+func (c *Client) weigh(d *Delivery) error {
+	r := &d.record
+	size := len(r.Key) + len(r.Value)
+	for _, h := range r.Headers {
+		size += len(h.Key) + len(h.Value)
+	}
+	if size > c.cfg.MaxBatchBytes {
+		return fmt.Errorf("%w: it has %d bytes and Config.MaxBatchBytes is %d: send less, or raise that and the topic's max.message.bytes",
+			ErrTooLarge, size, c.cfg.MaxBatchBytes)
+	}
+	// franz-go converts through nanoseconds, which overflow in 2262.
+	if seconds := r.Timestamp.Unix(); seconds < 0 || seconds > 9e9 {
+		return fmt.Errorf("the timestamp %v is out of range: want a time from 1970 to 2254", r.Timestamp)
+	}
+	d.weight = int64(min(size+recordOverhead+len(r.Headers)*headerOverhead, c.cfg.MaxBufferedBytes))
+	return nil
+}
+
+// reserve waits until the topic is known and the buffer has room for d.
+func (c *Client) reserve(d *Delivery) error {
+	if d.ctx.Err() != nil {
+		return contextError(d.ctx)
+	}
+	found := d.topic.found.Load()
+	if found && c.space.TryAcquire(d.weight) {
+		return nil
+	}
+	ctx, cancel := c.patience(d)
+	defer cancel()
+	if !found {
+		if err := c.findTopic(ctx, d); err != nil {
+			return err
+		}
+	}
+	if c.space.Acquire(ctx, d.weight) != nil {
+		return c.whyEnded(d, "waiting for buffer space: check the brokers, or raise Config.MaxBufferedBytes")
+	}
+	return nil
+}
+
+// admit makes d pending, unless a failure blocks its key. It first waits while
+// the fate of the key's previous record could go unseen by the gate.
+func (c *Client) admit(d *Delivery) error {
+	var ctx context.Context
+	c.mu.Lock()
+	for {
+		refusal := c.untold.refusal(d)
+		if c.closed {
+			refusal = ErrClosed
+		}
+		if refusal != nil {
+			c.mu.Unlock()
+			return refusal
+		}
+		if d.topic.admit(d.keyHash) {
+			c.pending.add(d)
+			c.buffered.Add(1)
+			c.mu.Unlock()
+			return nil
+		}
+		if ctx != nil {
+			c.awaitChange(ctx.Done())
+		}
+		c.mu.Unlock()
+		if ctx == nil {
+			var cancel context.CancelFunc
+			ctx, cancel = c.patience(d)
+			defer cancel() //nolint:gocritic // This branch runs once.
+		}
+		if ctx.Err() != nil {
+			return c.whyEnded(d, "waiting for the key's previous record: check the brokers")
+		}
+		c.mu.Lock()
+	}
+}
+
+// patience returns a context that ends with the caller's, at d's deadline, or on Close.
+func (c *Client) patience(d *Delivery) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithDeadline(d.ctx, d.deadline)
+	stop := context.AfterFunc(c.closing, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
+}
+
+// whyEnded says which of those three ended a wait.
+func (c *Client) whyEnded(d *Delivery, doing string) error {
+	switch {
+	case d.ctx.Err() != nil:
+		return fmt.Errorf("%w while %s", contextError(d.ctx), doing)
+	case c.closing.Err() != nil:
+		return ErrClosed
+	}
+	return fmt.Errorf("%w while %s", ErrTimeout, doing)
+}
+
+// warn logs a failure that nobody may be waiting for.
+func (c *Client) warn(e *Error) {
+	cause := e.Cause
+	if errors.Is(cause, errEncode) {
+		cause = errEncode // A codec's error can quote the value.
+	}
+	c.log.Warn("producer: an asynchronous send failed, and its key is blocked until Flush or Delivery.Wait returns the failure",
+		"topic", e.Topic, "outcome", e.Outcome, "cause", cause)
+}
