@@ -1,0 +1,212 @@
+package sched
+
+import (
+	"context"
+	"slices"
+	"time"
+)
+
+// Call is one run of a handler, over one record or a batch. No chain is in two
+// calls at once.
+type Call struct {
+	Context context.Context // ends when a record's partition is taken away
+	Records []*Record       // each chain's in order
+	Probe   bool            // the route's dependency is down
+
+	Succeeded bool // set by Run if the dependency did its job
+	outcome
+
+	route     *Route
+	chains    []*chain
+	bytes     int
+	full      bool
+	running   bool
+	started   time.Time
+	cancelled bool
+	cancel    context.CancelCauseFunc // nil if Context is a partition's
+	timer     *time.Timer
+}
+
+type outcome struct {
+	together    bool
+	split       bool
+	unavailable bool
+	wait        time.Duration
+}
+
+// RetryTogether runs the unfinished records again after wait, with no others,
+// as one call or split into two. A chain with a wait of its own is left out.
+func (call *Call) RetryTogether(wait time.Duration, split bool) {
+	call.outcome = outcome{together: true, split: split, wait: wait}
+}
+
+// Unavailable makes the route run only probes, the first after at least wait.
+func (call *Call) Unavailable(wait time.Duration) {
+	call.outcome = outcome{together: true, unavailable: true, wait: wait}
+}
+
+func (s *Scheduler) newCall(rt *Route) *Call {
+	n := len(s.freeCalls)
+	if n == 0 {
+		return &Call{route: rt}
+	}
+	call := s.freeCalls[n-1]
+	s.freeCalls, call.route = s.freeCalls[:n-1], rt
+	return call
+}
+
+func (s *Scheduler) freeCall(call *Call) {
+	if len(s.freeCalls) < s.limit {
+		*call = Call{Records: call.Records[:0], chains: call.chains[:0]}
+		s.freeCalls = append(s.freeCalls, call)
+	}
+}
+
+// extend adds as many of c's next records as fit, and reports whether any did.
+func (call *Call) extend(c *chain) bool {
+	r, before := c.head, len(call.Records)
+	if c.call == call {
+		r = c.taken.next
+	}
+	for ; r != nil && !call.full; r = r.next {
+		if call.bytes += len(r.data); call.bytes > call.route.MaxBytes && len(call.Records) > 0 {
+			call.full = true
+			break
+		}
+		call.hold(r)
+		call.full = len(call.Records) >= call.route.MaxRecords
+	}
+	return len(call.Records) > before
+}
+
+func (call *Call) hold(r *Record) {
+	c := r.chain
+	if c.call != call {
+		c.call, call.chains = call, append(call.chains, c)
+	}
+	c.taken, call.Records = r, append(call.Records, r)
+}
+
+func (s *Scheduler) start(call *Call) {
+	s.running++
+	call.route.running++
+	call.running, call.started = true, s.now
+	first := call.chains[0].part
+	call.Context = first.ctx
+	for _, c := range call.chains {
+		c.part.running++
+		if c.part != first && call.cancel == nil {
+			call.Context, call.cancel = context.WithCancelCause(context.WithoutCancel(first.ctx))
+		}
+	}
+}
+
+// finish removes the records that are done and decides when the rest run.
+func (s *Scheduler) finish(call *Call) {
+	rt := call.route
+	s.running--
+	rt.running--
+	if call.cancel != nil {
+		call.cancel(nil)
+	}
+	if call.cancelled {
+		call.outcome, call.Succeeded = outcome{}, false
+	}
+	rt.noteHealth(call)
+
+	var again []*Record
+	for _, r := range call.Records {
+		c := r.chain
+		// A record behind an unfinished one of its chain is not done either.
+		if r.Done && !call.cancelled && c.head == r {
+			c.part.complete(c)
+			continue
+		}
+		r.Done = false
+		if call.together && c.wait == 0 && !c.part.halted {
+			again = append(again, r)
+		}
+	}
+	for _, c := range call.chains {
+		p, wait, unfinished := c.part, c.wait, c.taken != nil
+		c.call, c.taken, c.wait = nil, nil, 0
+		p.callEnded(c)
+		switch {
+		case p.closed, unfinished && call.together && wait == 0 && !p.halted:
+		case wait > 0 && c.head != nil && !p.halted:
+			s.later(rt, []*Record{c.head}, wait, false)
+		default:
+			p.settle(c)
+		}
+	}
+	if len(again) > 0 {
+		s.retryTogether(rt, again, call.outcome)
+	}
+	s.freeCall(call)
+}
+
+func (s *Scheduler) retryTogether(rt *Route, records []*Record, o outcome) {
+	if o.unavailable {
+		o.wait = 0 // the whole route waits instead
+	}
+	if !o.split || len(records) == 1 {
+		s.later(rt, records, o.wait, true)
+		return
+	}
+	// A chain cannot be in both halves. When only one is left, its second half
+	// goes back to waiting behind the first.
+	var halves [2][]*Record
+	side := map[*chain]int{}
+	for _, r := range records {
+		if _, ok := side[r.chain]; !ok {
+			side[r.chain] = len(side) % 2
+		}
+		halves[side[r.chain]] = append(halves[side[r.chain]], r)
+	}
+	if len(side) == 1 {
+		s.later(rt, records[:len(records)/2], o.wait, true)
+		return
+	}
+	s.later(rt, halves[0], o.wait, true)
+	s.later(rt, halves[1], o.wait, true)
+}
+
+// later holds the records' chains for wait. Then they run together, or are
+// ready like any others.
+func (s *Scheduler) later(rt *Route, records []*Record, wait time.Duration, together bool) {
+	call := &Call{route: rt}
+	for _, r := range records {
+		call.hold(r)
+	}
+	if together && wait <= 0 {
+		rt.retries = append(rt.retries, call)
+		return
+	}
+	call.timer = time.AfterFunc(wait, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if together {
+			rt.retries = append(rt.retries, call)
+		} else {
+			for _, c := range call.chains {
+				c.call, c.taken = nil, nil
+				c.part.settle(c)
+			}
+		}
+		s.wake()
+	})
+}
+
+// dropHalted lets go of halted partitions' chains, in a call that is not running.
+func (call *Call) dropHalted() {
+	call.Records = slices.DeleteFunc(call.Records, func(r *Record) bool { return r.chain.part.halted })
+	call.chains = slices.DeleteFunc(call.chains, func(c *chain) bool {
+		if c.part.halted {
+			c.call, c.taken = nil, nil
+		}
+		return c.part.halted
+	})
+	if len(call.chains) == 0 && call.timer != nil {
+		call.timer.Stop()
+	}
+}
