@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -24,6 +25,7 @@ const (
 
 // Topic is what the brokers say about a topic.
 type Topic struct {
+	ClusterID  string
 	ID         [16]byte // zero on brokers older than Kafka 2.8
 	Partitions int
 }
@@ -32,13 +34,9 @@ type Topic struct {
 // each of these for ever in silence, so this is where they become errors, which
 // name the cause and the remedy and wrap the broker's [kerr.Error].
 func Check(ctx context.Context, cl *kgo.Client, topics ...string) (map[string]Topic, error) {
-	req := kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}}
-	for _, topic := range topics {
-		req.Topics = append(req.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
-	}
 	patience := time.Now().Add(topicPatience)
 	for {
-		resp, err := askSeeds(ctx, cl, req)
+		resp, err := askSeeds(ctx, cl, metadataRequest(topics))
 		if err != nil {
 			return nil, err
 		}
@@ -54,18 +52,42 @@ func Check(ctx context.Context, cl *kgo.Client, topics ...string) (map[string]To
 	}
 }
 
-func readTopics(resp *kmsg.MetadataResponse) (map[string]Topic, error) {
+// Look asks any one broker about the topics. With an error about a topic, it
+// still returns the others.
+func Look(ctx context.Context, cl *kgo.Client, topics ...string) (map[string]Topic, error) {
+	req := metadataRequest(topics)
+	resp, err := req.RequestWith(ctx, cl)
+	if err != nil {
+		return nil, explain(cl.OptValue(kgo.SeedBrokers), err)
+	}
+	return readTopics(resp)
+}
+
+func metadataRequest(topics []string) kmsg.MetadataRequest {
+	req := kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}}
+	for _, topic := range topics {
+		req.Topics = append(req.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
+	}
+	return req
+}
+
+func readTopics(resp *kmsg.MetadataResponse) (_ map[string]Topic, err error) {
 	found := make(map[string]Topic, len(resp.Topics))
+	var clusterID string
+	if resp.ClusterID != nil {
+		clusterID = *resp.ClusterID
+	}
 	for _, t := range resp.Topics {
 		if t.Topic == nil {
 			continue
 		}
-		if err := kerr.ErrorForCode(t.ErrorCode); err != nil {
-			return nil, TopicError(*t.Topic, err)
+		if refusal := kerr.ErrorForCode(t.ErrorCode); refusal != nil {
+			err = cmp.Or(err, TopicError(*t.Topic, refusal))
+			continue
 		}
-		found[*t.Topic] = Topic{ID: t.TopicID, Partitions: len(t.Partitions)}
+		found[*t.Topic] = Topic{ClusterID: clusterID, ID: t.TopicID, Partitions: len(t.Partitions)}
 	}
-	return found, nil
+	return found, err
 }
 
 // TopicError adds the cause and the remedy to a broker's error about a topic.

@@ -1,0 +1,56 @@
+package client
+
+import (
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+const (
+	// FirstFetch is the size of a fetch while the compression is unknown.
+	FirstFetch = 64 << 10
+
+	minFetch          = 4 << 10
+	maxFetch          = 32 << 20
+	maxPartitionFetch = 1 << 20
+	decodedRecord     = int64(unsafe.Sizeof(kgo.Record{})) + 8
+)
+
+// FetchSize adapts the size of fetches, which brokers count in compressed
+// bytes, to the memory that they take once decoded.
+type FetchSize struct {
+	Budget int64 // for one round of decoded fetches
+
+	limit         int64
+	wire, decoded atomic.Int64
+}
+
+// OnFetchBatchRead implements [kgo.HookFetchBatchRead].
+func (f *FetchSize) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, m kgo.FetchBatchMetrics) {
+	f.Observe(m)
+}
+
+// Observe counts a fetched batch.
+func (f *FetchSize) Observe(m kgo.FetchBatchMetrics) {
+	const batchHeader = 61
+	f.wire.Add(int64(m.CompressedBytes) + batchHeader)
+	f.decoded.Add(int64(m.UncompressedBytes) + int64(m.NumRecords)*decodedRecord)
+}
+
+// Next returns the limits for the next fetch from each of so many brokers. They
+// shrink at once, and grow step by step while fetches use them, so that a quiet
+// spell does not open them wide. One goroutine calls it.
+func (f *FetchSize) Next(brokers int) (total, partition int32) {
+	if f.limit == 0 {
+		f.limit = FirstFetch
+	}
+	if wire, decoded := f.wire.Swap(0), f.decoded.Swap(0); wire > 0 {
+		if wire >= min(f.limit, maxPartitionFetch)/2 {
+			f.limit = min(2*f.limit, 8*wire)
+		}
+		fits := float64(f.Budget) / float64(max(brokers, 1)) * float64(wire) / float64(max(decoded, wire))
+		f.limit = max(minFetch, min(f.limit, int64(fits), maxFetch))
+	}
+	return int32(f.limit), int32(min(f.limit, maxPartitionFetch))
+}

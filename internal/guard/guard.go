@@ -1,0 +1,33 @@
+// Package guard keeps users' code from taking keyweir down with it.
+package guard
+
+import (
+	"fmt"
+	"runtime/debug"
+	"strings"
+)
+
+// Panic is a panic in a user's function, as an error.
+type Panic struct {
+	Value any
+	Stack []byte
+}
+
+func (p *Panic) Error() string { return fmt.Sprintf("panic: %v\n\n%s", p.Value, p.Stack) }
+
+// Recover, when deferred, turns a panic into *err.
+func Recover(err *error) {
+	if value := recover(); value != nil {
+		*err = &Panic{Value: value, Stack: debug.Stack()}
+	}
+}
+
+// Text returns an error's text as valid UTF-8 of at most limit bytes. It
+// survives an Error method that panics, as one on a nil pointer does.
+func Text(err error, limit int) string {
+	text := fmt.Sprint(err)
+	if len(text) > limit {
+		text = text[:limit-len("...")] + "..."
+	}
+	return strings.ToValidUTF8(text, "?")
+}

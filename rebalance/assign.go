@@ -1,0 +1,233 @@
+package rebalance
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/keyweir/keyweir/internal/checkpoint"
+)
+
+// franz-go calls onAssigned, onOffsetsFetched and takeOn in that order, and
+// starts fetching when takeOn returns. A partition can be revoked after the
+// first without reaching the others, so only takeOn makes it ours.
+
+func (s *session) onAssigned(_ context.Context, _ *kgo.Client, added map[string][]int32) {
+	<-s.ready
+	s.joined.Store(true)
+	s.counts.rebalances.Add(1)
+	s.mu.Lock()
+	s.inGroup = true
+	for topic, indexes := range added {
+		for _, index := range indexes {
+			if slices.Contains(s.opts.Topics, topic) {
+				s.pending[Partition{topic, index}] = true
+			}
+		}
+	}
+	settled, closing := len(s.pending) == 0, s.closing
+	s.mu.Unlock()
+	switch {
+	case closing:
+	case settled:
+		s.endRound()
+	default:
+		s.beginRound()
+	}
+}
+
+func (s *session) onOffsetsFetched(_ context.Context, _ *kgo.Client, resp *kmsg.OffsetFetchResponse) error {
+	commits := map[Partition]position{}
+	for _, group := range resp.Groups {
+		for _, t := range group.Topics {
+			topic := cmp.Or(t.Topic, s.topicNamed(t.TopicID))
+			if topic == "" {
+				signal(s.recheck)
+				return fmt.Errorf("offsets came for an unknown topic ID %x", t.TopicID)
+			}
+			for _, p := range t.Partitions {
+				if p.ErrorCode == 0 && p.Offset >= 0 {
+					commits[Partition{topic, p.Partition}] = position{p.Offset, p.LeaderEpoch, *cmp.Or(p.Metadata, new(string))}
+				}
+			}
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.fetchedAt = commits
+	return nil
+}
+
+// topicNamed is needed because newer responses carry only a topic's ID.
+func (m *Member) topicNamed(id [16]byte) string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for name, topic := range m.topics {
+		if topic.ID == id {
+			return name
+		}
+	}
+	return ""
+}
+
+func (s *session) takeOn(ctx context.Context, offsets map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
+	s.assigning.Lock()
+	defer s.assigning.Unlock()
+	if s.ending.Err() != nil {
+		return nil, nil
+	}
+	added, commits, err := s.arrivals(offsets)
+	if err != nil || len(added) == 0 {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.ending, cancel)()
+	if err := s.seedLatest(ctx, added, commits); err != nil {
+		return nil, err
+	}
+	starts := s.plan(ctx, added, commits)
+
+	event := Event{Partitions: added, Offsets: map[Partition]int64{}, Elapsed: s.beginRound()}
+	for p, start := range starts {
+		if start.offset >= 0 {
+			event.Offsets[p] = start.offset
+		}
+	}
+	if !s.runHook("OnAssigned", s.cfg.OnAssigned, event) {
+		return nil, nil
+	}
+
+	// A poll under way may hold records from an earlier assignment of the same
+	// partition, further on in the log. Taken as new, they would hide a gap.
+	s.mu.Lock()
+	interrupt := s.interrupt
+	s.mu.Unlock()
+	interrupt()
+
+	for p, start := range starts {
+		if at, decided := s.hold(p, start); decided {
+			offsets[p.Topic][p.Index] = at
+		}
+	}
+	s.log.Info("partitions assigned", "partitions", added)
+	if s.ending.Err() != nil {
+		return nil, nil // they are handed over at once, so that the hooks pair up
+	}
+	s.Reflow()
+	s.endRound()
+	return offsets, nil
+}
+
+// arrivals lists the partitions in offsets, with their commits.
+func (s *session) arrivals(offsets map[string]map[int32]kgo.Offset) ([]Partition, map[Partition]position, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var added []Partition
+	for topic, indexes := range offsets {
+		for index := range indexes {
+			p := Partition{topic, index}
+			if s.owned[p] != nil {
+				return nil, nil, fmt.Errorf("partition %v was assigned twice", p)
+			}
+			added = append(added, p)
+		}
+	}
+	for p := range s.pending {
+		// franz-go would report this once and never fetch the partition.
+		if _, ok := offsets[p.Topic][p.Index]; !ok {
+			return nil, nil, fmt.Errorf("the committed offset of partition %v could not be read", p)
+		}
+	}
+	slices.SortFunc(added, Partition.compare)
+	return added, maps.Clone(s.fetchedAt), nil
+}
+
+// start is where a newly assigned partition begins.
+type start struct {
+	position
+	done     *Checkpoint
+	earliest bool // whatever the options say
+	end      int64
+}
+
+// plan reads the checkpoints, and sets aside those that cannot be true.
+func (s *session) plan(ctx context.Context, added []Partition, commits map[Partition]position) map[Partition]*start {
+	starts := map[Partition]*start{}
+	claimsMore := map[string]bool{}
+	for _, p := range added {
+		st := &start{position: position{offset: -1, epoch: -1}, end: -1}
+		starts[p] = st
+		commit, ok := commits[p]
+		if !ok {
+			continue
+		}
+		topic := s.topic(p.Topic)
+		done, log := checkpoint.Decode(commit.metadata, commit.offset)
+		ours := checkpoint.LogOf(topic.ClusterID, topic.ID)
+		if done != nil && log.Cluster == ours.Cluster && log.Topic != ours.Topic {
+			s.log.Warn("the committed offset is from an earlier topic of this name: starting at the earliest record", "partition", p)
+			st.earliest = true
+			continue
+		}
+		st.position = commit
+		if done != nil && log == ours && done.Horizon > commit.offset {
+			st.done, claimsMore[p.Topic] = done, true
+		}
+	}
+	if len(claimsMore) == 0 {
+		return starts
+	}
+	// A partition whose leader is away gets the same check at its first fetch.
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	ends, _ := kadm.NewClient(s.admin).ListCommittedOffsets(ctx, slices.Collect(maps.Keys(claimsMore))...)
+	for p, st := range starts {
+		if end, ok := ends.Lookup(p.Topic, p.Index); ok && end.Err == nil && end.Offset >= 0 {
+			if st.end = end.Offset; st.done != nil && st.done.Horizon > st.end {
+				s.log.Warn("ignoring a checkpoint that reaches past the end of the log", "partition", p)
+				st.done = nil
+			}
+		}
+	}
+	return starts
+}
+
+// hold makes the partition ours. It returns where to fetch from, unless that is
+// left to the client's start offset.
+func (s *session) hold(p Partition, st *start) (at kgo.Offset, decided bool) {
+	topic := s.topic(p.Topic)
+	h := &holding{
+		Partition: p, topicID: topic.ID, log: checkpoint.LogOf(topic.ClusterID, topic.ID), gone: make(chan struct{}),
+		end: st.end, rewindTo: -1, committed: st.position,
+	}
+	h.tenure, h.lose = context.WithCancelCause(context.Background())
+	epoch := st.epoch
+	if epoch >= 0 {
+		h.epochs = []epochRun{{epoch, st.offset - 1, st.offset - 1}}
+	}
+	if st.done != nil {
+		// With this epoch the client checks that the log still reaches the
+		// offset to read from, however far above the commit that is.
+		epoch = max(epoch, st.done.Epoch)
+		if st.end < 0 {
+			h.unproven = st.done.Horizon
+		}
+	}
+	h.claim, h.next = s.work.Claim(p, st.offset, st.done)
+	s.mu.Lock()
+	s.owned[p] = h
+	delete(s.pending, p)
+	s.mu.Unlock()
+	if h.next < 0 {
+		return kgo.NewOffset().AtStart(), st.earliest
+	}
+	return kgo.NewOffset().At(h.next).WithEpoch(epoch), true
+}

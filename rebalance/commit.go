@@ -1,0 +1,214 @@
+package rebalance
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/keyweir/keyweir/internal/checkpoint"
+	"github.com/keyweir/keyweir/internal/client"
+)
+
+// revokeCommitTimeout outlasts the election of a new coordinator.
+const revokeCommitTimeout = 15 * time.Second
+
+// commit is one partition's part in a commit request.
+type commit struct {
+	Partition
+	position
+	topicID  [16]byte
+	holding  *holding
+	overflow bool
+	stored   bool // the broker already has it
+	err      error
+}
+
+func (s *session) commitPeriodically() {
+	client.Every(s.life, s.cfg.CommitInterval, func() {
+		ctx, cancel := context.WithTimeout(s.life, requestTimeout)
+		defer cancel()
+		commits, err := s.commit(ctx, func(h *holding) bool { return !h.leaving })
+		if err != nil && s.life.Err() == nil && !midRebalance(err) {
+			s.commitLog.Do(func() { s.log.Warn("a commit failed; trying again", "error", err) })
+		}
+		for _, c := range commits {
+			if c.overflow && !c.stored {
+				s.overflowLog.Do(func() { s.logOverflow(c) })
+			}
+		}
+	})
+}
+
+// commitFinally tries until the commit succeeds, cannot, or runs out of time.
+func (s *session) commitFinally(holdings []*holding) (map[Partition]int64, error) {
+	ctx, cancel := context.WithTimeout(s.commitEnd, revokeCommitTimeout)
+	defer cancel()
+	departing := map[*holding]bool{}
+	for _, h := range holdings {
+		departing[h] = true
+	}
+	for {
+		commits, err := s.commit(ctx, func(h *holding) bool { return departing[h] })
+		var refusal *kerr.Error
+		if err == nil || ctx.Err() != nil || errors.As(err, &refusal) && !refusal.Retriable && !midRebalance(err) {
+			committed := map[Partition]int64{}
+			for _, c := range commits {
+				if c.err == nil {
+					committed[c.Partition] = c.offset
+				}
+				if c.overflow {
+					s.logOverflow(c)
+				}
+			}
+			return committed, err
+		}
+		select {
+		case <-time.After(20 * time.Millisecond):
+		case <-ctx.Done():
+			return nil, err
+		}
+	}
+}
+
+func midRebalance(err error) bool {
+	return errors.Is(err, kerr.RebalanceInProgress) || errors.Is(err, kerr.IllegalGeneration) || errors.Is(err, kerr.StaleMemberEpoch)
+}
+
+func (s *session) logOverflow(c *commit) {
+	s.log.Warn("the checkpoint did not fit in the commit, so the next owner would repeat some finished records: "+
+		"find out why so many keys are waiting", "partition", c.Partition, "limit", s.metadataLimit.Load())
+}
+
+// commit commits the chosen partitions' progress, and returns the first error.
+//
+// It builds its own requests. franz-go's would wait out a join and then stamp
+// the new generation on what may by then be another member's partition. Here
+// the generation is read before ownership is, so a stale commit is refused.
+func (s *session) commit(ctx context.Context, chosen func(*holding) bool) ([]*commit, error) {
+	select {
+	case s.committer <- struct{}{}:
+		defer func() { <-s.committer }()
+	case <-ctx.Done():
+		return nil, fmt.Errorf("the coordinator has not answered an earlier commit: %w", context.Cause(ctx))
+	}
+	for {
+		memberID, generation := s.cl.GroupMetadata()
+		commits := s.positions(s.holdings(chosen))
+		var changed []*commit
+		for _, c := range commits {
+			if !c.stored {
+				changed = append(changed, c)
+			}
+		}
+		s.send(ctx, memberID, generation, changed)
+		if tooLarge, err := s.settle(changed); !tooLarge {
+			return commits, err
+		}
+	}
+}
+
+func (s *session) positions(holdings []*holding) []*commit {
+	var commits []*commit
+	for _, h := range holdings {
+		progress := h.claim.Progress()
+		s.mu.Lock()
+		rewindTo, unproven, inherited := h.rewindTo, h.unproven, h.committed
+		s.mu.Unlock()
+		switch {
+		case h.tenure.Err() != nil, progress == nil && rewindTo < 0:
+			continue
+		case progress == nil:
+			progress = &Checkpoint{Horizon: rewindTo, Epoch: -1}
+		case rewindTo >= 0:
+			progress = &Checkpoint{Horizon: min(rewindTo, progress.Offset()), Epoch: -1}
+		case unproven > 0:
+			commits = append(commits, &commit{Partition: h.Partition, position: inherited, stored: true})
+			continue
+		}
+		c := &commit{Partition: h.Partition, topicID: h.topicID, holding: h, position: position{offset: progress.Offset(), epoch: -1}}
+		var whole bool
+		c.metadata, whole = checkpoint.Encode(progress, h.log, int(s.metadataLimit.Load()))
+		s.mu.Lock()
+		if rewindTo < 0 {
+			c.epoch = h.epochBefore(c.offset)
+		}
+		c.overflow, c.stored = !whole, c.position == h.committed
+		s.mu.Unlock()
+		commits = append(commits, c)
+	}
+	return commits
+}
+
+// send sets each commit's err.
+func (s *session) send(ctx context.Context, memberID string, generation int32, commits []*commit) {
+	if len(commits) == 0 {
+		return
+	}
+	req := kmsg.NewPtrOffsetCommitRequest()
+	req.Group, req.MemberID, req.Generation = s.opts.Group, memberID, generation
+	if s.cfg.InstanceID != "" {
+		req.InstanceID = &s.cfg.InstanceID
+	}
+	topicAt, named := map[string]int{}, map[[16]byte]string{}
+	sent := map[Partition]*commit{}
+	for _, c := range commits {
+		if _, ok := topicAt[c.Topic]; !ok {
+			topicAt[c.Topic], named[c.topicID] = len(req.Topics), c.Topic
+			req.Topics = append(req.Topics, kmsg.OffsetCommitRequestTopic{Topic: c.Topic, TopicID: c.topicID})
+		}
+		t := &req.Topics[topicAt[c.Topic]]
+		t.Partitions = append(t.Partitions, kmsg.OffsetCommitRequestTopicPartition{
+			Partition: c.Index, Offset: c.offset, Timestamp: -1, LeaderEpoch: c.epoch, Metadata: &c.metadata,
+		})
+		sent[c.Partition] = c
+	}
+	resp, err := req.RequestWith(ctx, s.admin)
+	for _, c := range commits {
+		c.err = cmp.Or(err, errors.New("the broker left the partition out of its answer"))
+	}
+	if err != nil {
+		return
+	}
+	for _, t := range resp.Topics {
+		for _, p := range t.Partitions {
+			if c := sent[Partition{cmp.Or(t.Topic, named[t.TopicID]), p.Partition}]; c != nil {
+				c.err = kerr.ErrorForCode(p.ErrorCode)
+			}
+		}
+	}
+}
+
+// settle records the results. If the broker found metadata too large, it lowers
+// the limit, down to no metadata at all, and asks for another try.
+func (s *session) settle(commits []*commit) (tooLarge bool, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, c := range commits {
+		switch {
+		case c.err == nil:
+			c.holding.committed = c.position
+			if c.overflow {
+				s.counts.overflows.Add(1)
+			}
+		case errors.Is(c.err, kerr.OffsetMetadataTooLarge) && c.metadata != "":
+			s.metadataLimit.Store(min(s.metadataLimit.Load(), int64(len(c.metadata))*3/4))
+			tooLarge = true
+		default:
+			c.holding.committed.epoch = unconfirmed
+			err = cmp.Or(err, fmt.Errorf("partition %v: %w", c.Partition, c.err))
+		}
+	}
+	if err != nil && !midRebalance(err) {
+		s.counts.commitFailures.Add(1)
+	}
+	return tooLarge, err
+}
+
+// unconfirmed is an epoch that no commit has, so that one is sent again after a
+// failure even if progress has gone back to what was last confirmed.
+const unconfirmed = -2

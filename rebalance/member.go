@@ -1,0 +1,208 @@
+package rebalance
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/keyweir/keyweir"
+	"github.com/keyweir/keyweir/internal/checkpoint"
+	"github.com/keyweir/keyweir/internal/client"
+)
+
+// Options describe a [Member]. Cluster, Group and Topics are required.
+type Options struct {
+	Cluster keyweir.Cluster
+	Group   string
+	Topics  []string
+	Config  Config
+
+	// DrainTimeout is how long running calls may take to finish on a stop.
+	// Default: 10 s.
+	DrainTimeout time.Duration
+
+	// Latest starts a topic for which the group has no offsets at its end, and
+	// From at that time. Default: the earliest record.
+	Latest bool
+	From   time.Time
+
+	// FetchBytes is about how much one round of fetches takes once decoded.
+	// Default: 8 MiB.
+	FetchBytes int64
+}
+
+// Member is one member of a consumer group.
+type Member struct {
+	opts     Options
+	cfg      Config
+	log      *slog.Logger
+	born     time.Time
+	lease    atomic.Int64 // until when, since born, the group cannot have evicted it
+	reflow   chan struct{}
+	hookTurn chan struct{}
+	current  atomic.Pointer[session]
+	ran      atomic.Bool
+	joined   atomic.Bool // at least once
+
+	metadataLimit atomic.Int64
+	counts        struct{ rebalances, commitFailures, overflows, cancelled, dataLosses atomic.Int64 }
+
+	// Set by Run. The last four contexts end one after another once stop has.
+	work                                   Work
+	admin                                  *kgo.Client
+	sessionTimeout                         time.Duration
+	stop                                   context.Context
+	beginStop                              context.CancelFunc
+	drainEnd, hookEnd, commitEnd, leaveEnd context.Context
+
+	mu       sync.Mutex // guards the fields below
+	topics   map[string]client.Topic
+	startAt  kadm.ListedOffsets // the ends at start-up, with Latest
+	fetched  map[string]bool    // topics that have delivered a record
+	failures []error
+}
+
+// NewMember checks the options. It does not connect.
+func NewMember(opts Options) (*Member, error) {
+	opts.Topics = slices.Clone(opts.Topics)
+	opts.DrainTimeout = cmp.Or(opts.DrainTimeout, 10*time.Second)
+	opts.FetchBytes = cmp.Or(opts.FetchBytes, 8<<20)
+	cfg := opts.Config.withDefaults(opts.DrainTimeout)
+	if err := cmp.Or(client.ValidateMember(opts.Cluster, opts.Group, opts.Topics), cfg.validate()); err != nil {
+		return nil, err
+	}
+	m := &Member{
+		opts: opts, cfg: cfg, log: client.Logger(opts.Cluster).With("group", opts.Group), born: time.Now(),
+		reflow: make(chan struct{}, 1), hookTurn: make(chan struct{}, 1), fetched: map[string]bool{},
+	}
+	m.metadataLimit.Store(checkpoint.MaxSize)
+	return m, nil
+}
+
+// Run joins the group and feeds work until ctx ends. Then it drains, commits
+// and leaves, within the drain limit plus 10 s, and returns nil if all of that
+// succeeded. It fails within seconds if it cannot start, and after that rides
+// out broker outages. A member runs once.
+func (m *Member) Run(ctx context.Context, work Work) error {
+	if m.ran.Swap(true) {
+		return errors.New("this member has already run: make a new one")
+	}
+	admin, err := client.New(m.opts.Cluster, nil)
+	if err != nil {
+		return err
+	}
+	defer admin.Close()
+	m.work, m.admin = work, admin
+	if err := m.prepare(ctx); err != nil {
+		if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+			return nil
+		}
+		return err
+	}
+
+	m.stop, m.beginStop = context.WithCancel(ctx)
+	defer m.beginStop()
+	late := errors.New("the stop ran out of time")
+	for _, step := range []struct {
+		ctx   *context.Context
+		after time.Duration
+		cause error
+	}{
+		{&m.drainEnd, 0, ErrStopping},
+		{&m.hookEnd, 3 * time.Second, late},
+		{&m.commitEnd, 6 * time.Second, late},
+		{&m.leaveEnd, 8 * time.Second, late},
+	} {
+		var release func()
+		*step.ctx, release = client.After(m.stop, m.opts.DrainTimeout+step.after, step.cause)
+		defer release()
+	}
+
+	for m.stop.Err() == nil {
+		if err := m.runSession(); err != nil {
+			m.fail(err)
+		}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return errors.Join(m.failures...)
+}
+
+func (m *Member) prepare(ctx context.Context) (err error) {
+	if m.topics, err = client.Check(ctx, m.admin, m.opts.Topics...); err != nil {
+		return err
+	}
+	if m.opts.Latest {
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+		defer cancel()
+		m.startAt, err = kadm.NewClient(m.admin).ListCommittedOffsets(ctx, m.opts.Topics...)
+		if err := cmp.Or(err, m.startAt.Error()); err != nil {
+			return fmt.Errorf("finding the latest offsets to start at: %w", err)
+		}
+	}
+	m.sessionTimeout = m.findSessionTimeout(ctx)
+	return nil
+}
+
+// fail stops the member, and makes Run return err.
+func (m *Member) fail(err error) {
+	m.mu.Lock()
+	m.failures = append(m.failures, err)
+	m.mu.Unlock()
+	m.beginStop()
+}
+
+func (m *Member) topic(name string) client.Topic {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.topics[name]
+}
+
+// Reflow makes the member ask its claims again whether they are full. It does
+// not block.
+func (m *Member) Reflow() { signal(m.reflow) }
+
+// Status is a member's state, with counts since it started.
+type Status struct {
+	Joined bool                // it is in the group and in touch with it
+	Ends   map[Partition]int64 // each owned partition's end offset, or -1 if not yet known
+
+	Rebalances     int64
+	CommitFailures int64
+	Overflows      int64 // commits whose checkpoint did not fit
+	Cancelled      int64 // calls that a handover or a stop cut short
+	DataLosses     int64 // times that unread records were found deleted or truncated
+}
+
+// Status returns the member's state. It is safe to call at any time.
+func (m *Member) Status() Status {
+	status := Status{
+		Ends: map[Partition]int64{}, Rebalances: m.counts.rebalances.Load(), CommitFailures: m.counts.commitFailures.Load(),
+		Overflows: m.counts.overflows.Load(), Cancelled: m.counts.cancelled.Load(), DataLosses: m.counts.dataLosses.Load(),
+	}
+	if s := m.current.Load(); s != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		status.Joined = s.inGroup && !s.closing && m.Live()
+		for p, h := range s.owned {
+			status.Ends[p] = h.end
+		}
+	}
+	return status
+}
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,88 @@
+package rebalance
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/keyweir/keyweir/internal/client"
+)
+
+const watchInterval = 3 * time.Second
+
+// watchTopics looks for what franz-go keeps quiet about: brokers that are away,
+// and topics that were deleted, recreated or given more partitions. It also
+// keeps the end offsets current for partitions that are paused.
+func (s *session) watchTopics() {
+	for {
+		select {
+		case <-s.life.Done():
+			return
+		case <-s.recheck:
+		case <-time.After(watchInterval):
+		}
+		if err := s.lookAtTopics(); err != nil && s.life.Err() == nil {
+			s.watchLog.Do(func() { s.log.Error("cannot consume; trying again", "error", err) })
+		}
+	}
+}
+
+func (s *session) lookAtTopics() error {
+	ctx, cancel := context.WithTimeout(s.life, 2*requestTimeout)
+	defer cancel()
+	found, err := client.Look(ctx, s.admin, s.opts.Topics...)
+	for name, now := range found {
+		switch known := s.topic(name); {
+		case now.ID != known.ID && known.ID != [16]byte{}:
+			s.recreated(name, now.ID)
+		case now.Partitions > known.Partitions:
+			s.Member.mu.Lock()
+			s.topics[name] = now
+			s.Member.mu.Unlock()
+			s.cl.ForceMetadataRefresh()
+		}
+	}
+
+	var topics []string
+	for _, p := range names(s.holdings(nil)) {
+		topics = append(topics, p.Topic)
+	}
+	if err != nil || len(topics) == 0 {
+		return err
+	}
+	ctx, cancel = context.WithTimeout(ctx, watchInterval)
+	defer cancel()
+	ends, _ := kadm.NewClient(s.admin).ListCommittedOffsets(ctx, slices.Compact(topics)...)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for p, h := range s.owned {
+		if end, ok := ends.Lookup(p.Topic, p.Index); ok && end.Err == nil {
+			if h.end = max(h.end, end.Offset); end.Offset >= h.unproven {
+				h.unproven = 0
+			}
+		}
+	}
+	return nil
+}
+
+// recreated drops the old topic's partitions and starts a new session, because
+// franz-go would go on asking for the old ID for ever.
+func (s *session) recreated(name string, id [16]byte) {
+	s.Member.mu.Lock()
+	topic := s.topics[name]
+	known := topic.ID == id
+	topic.ID, topic.Partitions = id, 0
+	s.topics[name] = topic
+	delete(s.startAt, name)
+	s.Member.mu.Unlock()
+	for _, h := range s.holdings(func(h *holding) bool { return h.Topic == name }) {
+		h.lose(ErrLost)
+	}
+	if !known {
+		s.counts.dataLosses.Add(1)
+		s.log.Error("the topic was deleted and created again: reading the new one from its first record", "topic", name)
+	}
+	s.restart()
+}
