@@ -1,0 +1,202 @@
+package share
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/keyweir/keyweir/internal/client"
+)
+
+const (
+	startSetting     = "share.auto.offset.reset"
+	isolationSetting = "share.isolation.level"
+)
+
+// prepare checks the brokers and the group, and returns how many brokers there are.
+func (m *Member) prepare(ctx context.Context) (brokers int, err error) {
+	admin, err := client.New(m.opts.Cluster, nil)
+	if err != nil {
+		return 0, err
+	}
+	defer admin.Close()
+	if _, err := client.Check(ctx, admin, m.opts.Topics...); err != nil {
+		return 0, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	if err := checkBrokers(ctx, admin); err != nil {
+		return 0, err
+	}
+	exists, err := m.groupExists(ctx, admin)
+	if err != nil {
+		return 0, err
+	}
+	settings, err := client.Settings(ctx, admin, kmsg.ConfigResourceTypeGroupConfig, m.opts.Group)
+	if errors.Is(err, kerr.GroupAuthorizationFailed) {
+		return 0, fmt.Errorf("cannot read the settings of group %q, which decide whether records are skipped; have an administrator run: "+
+			"kafka-acls.sh --bootstrap-server BROKER --add --allow-principal User:LOGIN --operation DescribeConfigs --group %s: %w", m.opts.Group, shellWord(m.opts.Group), err)
+	} else if err != nil {
+		return 0, fmt.Errorf("reading the settings of group %q: %w", m.opts.Group, err)
+	}
+	if m.limit, err = m.deliveryLimit(ctx, admin, settings); err != nil {
+		return 0, err
+	}
+	return max(1, len(admin.DiscoveredBrokers())), m.configure(ctx, admin, settings, exists)
+}
+
+func checkBrokers(ctx context.Context, admin *kgo.Client) error {
+	req := kmsg.ApiVersionsRequest{ClientSoftwareName: "keyweir", ClientSoftwareVersion: "1"}
+	resp, err := req.RequestWith(ctx, admin)
+	if err != nil {
+		return fmt.Errorf("asking what the brokers support: %w", err)
+	}
+	// Version 2 brings renewals and the record limit.
+	if !slices.ContainsFunc(resp.ApiKeys, func(k kmsg.ApiVersionsResponseApiKey) bool {
+		return kmsg.Key(k.ApiKey) == kmsg.ShareFetch && k.MaxVersion >= 2
+	}) {
+		return errors.New("the brokers are too old for share groups: upgrade them to Kafka 4.2.1 or later, or leave Share unset")
+	}
+	if !slices.ContainsFunc(resp.FinalizedFeatures, func(f kmsg.ApiVersionsResponseFinalizedFeature) bool {
+		return f.Name == "share.version" && f.MaxVersionLevel >= 1
+	}) {
+		return errors.New("share groups are turned off on the brokers; run: kafka-features.sh --bootstrap-server BROKER upgrade --feature share.version=1")
+	}
+	return nil
+}
+
+// groupExists also refuses a group of another kind, on which franz-go would
+// spin in silence.
+func (m *Member) groupExists(ctx context.Context, admin *kgo.Client) (bool, error) {
+	coordinator, err := m.coordinator(ctx, admin)
+	if err != nil {
+		return false, err
+	}
+	resp, err := backoff.RetryWithData(func() (*kmsg.ListGroupsResponse, error) {
+		resp, err := kmsg.NewPtrListGroupsRequest().RequestWith(ctx, coordinator)
+		if err != nil {
+			return nil, backoff.Permanent(err)
+		}
+		return resp, kerr.ErrorForCode(resp.ErrorCode) // a coordinator that is still loading
+	}, backoff.WithContext(backoff.NewConstantBackOff(100*time.Millisecond), ctx))
+	if err != nil {
+		return false, fmt.Errorf("looking for group %q: %w", m.opts.Group, err)
+	}
+	i := slices.IndexFunc(resp.Groups, func(g kmsg.ListGroupsResponseGroup) bool { return g.Group == m.opts.Group })
+	if i >= 0 && !strings.EqualFold(resp.Groups[i].GroupType, "share") {
+		return false, fmt.Errorf("group %q is a %s group, not a share group: use another Group, or leave Share unset", m.opts.Group, resp.Groups[i].GroupType)
+	}
+	return i >= 0, nil
+}
+
+func (m *Member) coordinator(ctx context.Context, admin *kgo.Client) (*kgo.Broker, error) {
+	found := kadm.NewClient(admin).FindGroupCoordinators(ctx, m.opts.Group)[m.opts.Group]
+	switch {
+	case errors.Is(found.Err, kerr.GroupAuthorizationFailed):
+		return nil, fmt.Errorf("group %q is forbidden: grant this login Read and DescribeConfigs on it: %w", m.opts.Group, found.Err)
+	case found.Err != nil:
+		return nil, fmt.Errorf("finding the coordinator of group %q: %w", m.opts.Group, found.Err)
+	}
+	return admin.Broker(int(found.NodeID)), nil
+}
+
+func (m *Member) deliveryLimit(ctx context.Context, admin *kgo.Client, group map[string]client.Setting) (int, error) {
+	if limit, _ := strconv.Atoi(group["share.delivery.count.limit"].Value); limit > 0 { // Kafka 4.3 on
+		return min(limit, cmp.Or(m.opts.Config.DeliveryLimit, limit)), nil
+	}
+	if m.opts.Config.DeliveryLimit > 0 {
+		return m.opts.Config.DeliveryLimit, nil
+	}
+	var err error
+	for _, broker := range brokerIDs(ctx, admin) {
+		var settings map[string]client.Setting
+		settings, err = client.Settings(ctx, admin, kmsg.ConfigResourceTypeBroker, strconv.Itoa(int(broker)))
+		if limit, _ := strconv.Atoi(settings["group.share.delivery.count.limit"].Value); limit > 0 {
+			return limit, nil
+		}
+	}
+	return 0, errors.Join(errors.New("cannot read the brokers' group.share.delivery.count.limit, past which they discard a record: "+
+		"set Share.DeliveryLimit to it, or grant this login DescribeConfigs on the cluster"), err)
+}
+
+func brokerIDs(ctx context.Context, admin *kgo.Client) []int32 {
+	brokers, _ := kadm.NewClient(admin).ListBrokers(ctx) // with none, the caller reports what it could not read
+	return brokers.NodeIDs()
+}
+
+// configure gives a new group keyweir's defaults. Kafka's own would skip every
+// record written before the first fetch, and deliver aborted ones.
+func (m *Member) configure(ctx context.Context, admin *kgo.Client, settings map[string]client.Setting, exists bool) error {
+	want := map[string]string{startSetting: "earliest", isolationSetting: "read_committed"}
+	if m.opts.Latest {
+		want[startSetting] = "latest"
+	}
+	change := kmsg.IncrementalAlterConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: m.opts.Group}
+	var pairs []string
+	for _, name := range []string{startSetting, isolationSetting} {
+		value, now := want[name], settings[name]
+		switch {
+		case now.Value == value:
+		case exists || now.Own:
+			m.log.Warn("keeping the group's own setting, which may skip old records or deliver aborted ones; to change it, run: "+
+				m.alterCommand(name+"="+value), "setting", name, "value", now.Value)
+		default:
+			change.Configs = append(change.Configs, kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: name, Value: &value})
+			pairs = append(pairs, name+"="+value)
+		}
+	}
+	if len(pairs) == 0 {
+		return nil
+	}
+	req := kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{change}}
+	resp, err := req.RequestWith(ctx, admin)
+	if err == nil && len(resp.Resources) > 0 {
+		err = kerr.ErrorForCode(resp.Resources[0].ErrorCode)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot set up the new group %q, which would skip old records; have an administrator run: %s: %w",
+			m.opts.Group, m.alterCommand(strings.Join(pairs, ",")), err)
+	}
+	// A partition's leader fixes the start at the first fetch, from its own copy
+	// of the settings. A broker that does not answer is not leading.
+	for _, id := range brokerIDs(ctx, admin) {
+		if err := backoff.Retry(func() error {
+			now, err := client.Settings(ctx, admin.Broker(int(id)), kmsg.ConfigResourceTypeGroupConfig, m.opts.Group)
+			for _, c := range change.Configs {
+				if err == nil && now[c.Name].Value != *c.Value {
+					return fmt.Errorf("broker %d does not have it yet", id)
+				}
+			}
+			return nil
+		}, backoff.WithContext(backoff.NewConstantBackOff(20*time.Millisecond), ctx)); err != nil {
+			return fmt.Errorf("waiting for the settings of group %q to reach broker %d: %w", m.opts.Group, id, err)
+		}
+	}
+	return nil
+}
+
+func (m *Member) alterCommand(settings string) string {
+	return "kafka-configs.sh --bootstrap-server BROKER --alter --group " + shellWord(m.opts.Group) + " --add-config " + settings
+}
+
+// shellWord quotes s for a command that someone will paste.
+func shellWord(s string) string {
+	printable := strings.Map(func(r rune) rune {
+		if !strconv.IsPrint(r) {
+			return '?'
+		}
+		return r
+	}, s)
+	return "'" + strings.ReplaceAll(printable, "'", `'\''`) + "'"
+}
