@@ -1,0 +1,186 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/keyweir/keyweir/internal/catchup"
+	"github.com/keyweir/keyweir/internal/client"
+	"github.com/keyweir/keyweir/internal/deadletter"
+	"github.com/keyweir/keyweir/internal/sched"
+	"github.com/keyweir/keyweir/rebalance"
+	"github.com/keyweir/keyweir/share"
+)
+
+// Consumer is one member of a group, with its handlers. Its methods are safe to
+// call from any goroutine, handlers and hooks included, before and during Run.
+type Consumer struct {
+	cfg     Config
+	log     *slog.Logger
+	sched   *sched.Scheduler
+	routes  map[string]*route
+	topics  []string          // sorted
+	group   *rebalance.Member // one of these two is set
+	queue   *share.Member
+	catchUp catchup.Reader
+	letters *deadletter.Writer // set by Run, if there is a dead-letter topic
+	phase   atomic.Int32
+}
+
+const (
+	phaseNew int32 = iota
+	phaseRunning
+	phaseStopping
+	phaseStopped
+)
+
+// New checks the settings and the handlers, one for each topic. It does not connect.
+func New(cfg Config, handlers ...Handler) (*Consumer, error) {
+	c, err := build(cfg.withDefaults(), handlers)
+	if err != nil {
+		return nil, fmt.Errorf("consumer: %w", err)
+	}
+	return c, nil
+}
+
+func build(cfg Config, handlers []Handler) (_ *Consumer, err error) {
+	if err := cfg.validate(); err != nil {
+		return nil, err
+	}
+	if len(handlers) == 0 {
+		return nil, errors.New("no handlers: pass at least one from Handle or HandleBatch")
+	}
+	c := &Consumer{cfg: cfg, log: client.Logger(cfg.Cluster).With("group", cfg.Group), routes: map[string]*route{}}
+	c.sched = sched.New(cfg.Concurrency, cfg.BufferBytes, func() {
+		if c.group != nil {
+			c.group.Reflow()
+		}
+	})
+	for i, h := range handlers {
+		switch {
+		case h.err != nil:
+			return nil, h.err
+		case h.topic == "":
+			return nil, fmt.Errorf("handler %d is empty: make it with Handle or HandleBatch", i+1)
+		case c.routes[h.topic] != nil:
+			return nil, fmt.Errorf("topic %q has two handlers: give it one, or use two groups", h.topic)
+		case h.topic == cfg.DeadLetter.Topic:
+			return nil, fmt.Errorf("DeadLetter.Topic %q is also consumed, so a failing record would go round for ever: use another topic", h.topic)
+		}
+		c.routes[h.topic], c.topics = c.newRoute(h), append(c.topics, h.topic)
+	}
+	slices.Sort(c.topics)
+
+	if cfg.Share != nil {
+		c.queue, err = share.NewMember(share.Options{
+			Cluster: cfg.Cluster, Group: cfg.Group, Topics: c.topics, Config: *cfg.Share,
+			DrainTimeout: cfg.DrainTimeout, Latest: cfg.Start.latest, BufferBytes: cfg.BufferBytes,
+		})
+		return c, err
+	}
+	c.catchUp.Log, c.catchUp.Size.Budget = c.log, cfg.BufferBytes/16
+	c.group, err = rebalance.NewMember(rebalance.Options{
+		Cluster: cfg.Cluster, Group: cfg.Group, Topics: c.topics, Config: cfg.Rebalance,
+		DrainTimeout: cfg.DrainTimeout, Latest: cfg.Start.latest, From: cfg.Start.at, FetchBytes: cfg.BufferBytes / 8,
+	})
+	return c, err
+}
+
+// Run joins the group and handles records until ctx ends. Then it lets running
+// calls finish, commits and leaves, all within the drain limit plus 10 s, and
+// returns nil if that was clean. Handlers' contexts have ctx's values but do not
+// end with it.
+//
+// An unreachable broker, a refused login or a missing topic makes Run fail
+// within seconds. Once it is running, it rides out broker outages. A consumer
+// runs once.
+func (c *Consumer) Run(ctx context.Context) error {
+	if !c.phase.CompareAndSwap(phaseNew, phaseRunning) {
+		return errors.New("consumer: Run was already called: make a new consumer")
+	}
+	defer c.phase.Store(phaseStopped)
+	defer context.AfterFunc(ctx, func() { c.phase.CompareAndSwap(phaseRunning, phaseStopping) })()
+	if err := c.run(ctx); err != nil {
+		return fmt.Errorf("consumer: %w", err)
+	}
+	return nil
+}
+
+func (c *Consumer) run(ctx context.Context) (err error) {
+	if topic := c.cfg.DeadLetter.Topic; topic != "" {
+		if c.letters, err = deadletter.Open(ctx, c.cfg.Cluster, topic); err != nil {
+			if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+				return nil
+			}
+			return err
+		}
+		defer c.letters.Close()
+	}
+	var background sync.WaitGroup
+	defer background.Wait()
+	life, end := context.WithCancel(context.WithoutCancel(ctx))
+	defer end()
+	background.Go(func() { c.watch(life) })
+
+	c.sched.Start()
+	if c.queue != nil {
+		err = c.runQueue(ctx)
+	} else {
+		err = c.runGroup(ctx)
+	}
+	if stuck := c.sched.Close(); len(stuck) > 0 {
+		err = errors.Join(err, fmt.Errorf("%d calls ignored their cancellation and are still running, one of them for topic %q partition %d offset %d: make handlers return when their context ends",
+			len(stuck), stuck[0].Topic, stuck[0].Partition, stuck[0].Offset))
+	}
+	return err
+}
+
+// watch reports calls that do not return.
+func (c *Consumer) watch(ctx context.Context) {
+	const mostReported = 10
+	client.Every(ctx, min(c.cfg.StuckAfter, 30*time.Second), func() {
+		stuck := c.sched.Status(c.cfg.StuckAfter).Stuck
+		for _, call := range stuck[:min(len(stuck), mostReported)] {
+			c.log.Error("a call is stuck, and holds up its key: look at the handler's goroutine, and set CallTimeout, or raise StuckAfter if this is normal",
+				"topic", call.Topic, "partition", call.Partition, "offset", call.Offset, "running", call.For.Round(time.Second), "stuck", len(stuck))
+		}
+	})
+}
+
+// Pause starts no more calls for the topics, or for all if none is named.
+// Running calls finish, and the member stays in its group.
+func (c *Consumer) Pause(topics ...string) error { return c.setPaused(topics, true) }
+
+// Resume undoes Pause.
+func (c *Consumer) Resume(topics ...string) error { return c.setPaused(topics, false) }
+
+func (c *Consumer) setPaused(topics []string, paused bool) error {
+	if len(topics) == 0 {
+		topics = c.topics
+	}
+	for _, topic := range topics {
+		if c.routes[topic] == nil {
+			return fmt.Errorf("consumer: topic %q has no handler here: the topics are %q", topic, c.topics)
+		}
+	}
+	for _, topic := range topics {
+		c.routes[topic].sched.SetPaused(paused)
+	}
+	return nil
+}
+
+// SetConcurrency changes [Config.Concurrency]. Calls above a lowered limit run
+// to their end.
+func (c *Consumer) SetConcurrency(n int) error {
+	if err := checkConcurrency("the concurrency", n); err != nil {
+		return fmt.Errorf("consumer: %w", err)
+	}
+	c.sched.SetConcurrency(n)
+	return nil
+}

@@ -1,0 +1,45 @@
+// Package consumer runs handlers over the records of Kafka topics: each key's
+// records in order, and different keys in parallel, however few partitions
+// there are.
+//
+//	c, err := consumer.New(consumer.Config{Cluster: cluster, Group: "transcoder"},
+//		consumer.Handle(Events, func(ctx context.Context, m consumer.Message[UploadID, Event]) error {
+//			return transcode(ctx, m.Value)
+//		}))
+//	if err != nil {
+//		return err
+//	}
+//	return c.Run(ctx) // cancel ctx to drain, commit and leave
+//
+// # Outcomes
+//
+// A handler steers by what it returns:
+//
+//   - nil: the record is done.
+//   - An error or a panic: try again after a growing wait. The record's key
+//     waits with it; other keys, and the worker, do not.
+//   - [RetryAfter]: the same, after the given wait.
+//   - [Permanent]: do not try again.
+//   - [Unavailable]: a dependency is down. No attempt is spent, and the handler
+//     gets only occasional calls until one succeeds.
+//
+// A record that is permanent, undecodable or out of attempts goes where
+// [DeadLetter] says, and its key moves on. With no such place it holds its key,
+// loudly, and is never dropped.
+//
+// A call's context ends when its partition is taken away and the drain limit has
+// passed. A call that returns after that has not finished its record, whatever
+// it returns, and has not spent an attempt. After a crash, work since the last
+// commit is repeated, so handlers should be idempotent.
+//
+// # Stuck and hot keys
+//
+// When one key's backlog would fill the buffer, the consumer parks the key: it
+// stops holding those records, keeps reading for the other keys, and reads the
+// key's records from the log again when it can go on. This needs no setting.
+//
+// # Queues
+//
+// Setting [Config.Share] runs the same handlers in a share group, where any
+// number of members work on each partition and there is no order.
+package consumer

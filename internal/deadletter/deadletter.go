@@ -1,0 +1,154 @@
+// Package deadletter writes records to a dead-letter topic. Its headers are
+// stored data, and are documented in docs/formats.md.
+package deadletter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/keyweir/keyweir"
+	"github.com/keyweir/keyweir/internal/client"
+	"github.com/keyweir/keyweir/internal/guard"
+)
+
+// The headers of Kafka's own dead-letter queue. All hold text.
+const (
+	TopicHeader     = "__dlq.errors.topic"
+	PartitionHeader = "__dlq.errors.partition"
+	OffsetHeader    = "__dlq.errors.offset"
+	GroupHeader     = "__dlq.errors.group"
+	CountHeader     = "__dlq.errors.delivery.count"
+	MessageHeader   = "__dlq.errors.message"
+)
+
+const (
+	maxMessage   = 1024
+	writeTimeout = 10 * time.Second
+)
+
+// Letter is a record that cannot succeed.
+type Letter struct {
+	Key, Value []byte
+	Headers    keyweir.Headers
+	Topic      string
+	Partition  int32
+	Offset     int64
+	Group      string
+	Attempts   int
+	Err        error
+}
+
+// headers replaces those of an earlier round, but keeps the first origin.
+func (l Letter) headers() keyweir.Headers {
+	h := l.Headers
+	if _, replayed := h.Get(TopicHeader); !replayed {
+		h = h.With(TopicHeader, []byte(l.Topic)).
+			With(PartitionHeader, strconv.AppendInt(nil, int64(l.Partition), 10)).
+			With(OffsetHeader, strconv.AppendInt(nil, l.Offset, 10))
+	}
+	return h.With(GroupHeader, []byte(l.Group)).
+		With(CountHeader, strconv.AppendInt(nil, int64(l.Attempts), 10)).
+		With(MessageHeader, []byte(oneLine(guard.Text(l.Err, maxMessage))))
+}
+
+// oneLine escapes control characters, within the same limit.
+func oneLine(text string) string {
+	var b strings.Builder
+	for _, r := range text {
+		piece := string(r)
+		if !strconv.IsPrint(r) {
+			piece = strings.Trim(strconv.QuoteRune(r), "'")
+		}
+		if b.Len()+len(piece) > maxMessage {
+			break
+		}
+		b.WriteString(piece)
+	}
+	return b.String()
+}
+
+// Writer writes to one dead-letter topic.
+type Writer struct {
+	topic string
+	cl    *kgo.Client
+	alone sync.RWMutex // held for writing by a letter that needs a batch to itself
+}
+
+// Open connects, and checks that the topic can keep dead letters.
+func Open(ctx context.Context, cluster keyweir.Cluster, topic string) (*Writer, error) {
+	cl, err := client.New(cluster, nil,
+		kgo.RequiredAcks(kgo.AllISRAcks()),
+		kgo.RecordPartitioner(kgo.StickyKeyPartitioner(nil)), // by key, so that a key's letters stay in order
+		kgo.ProducerLinger(0),
+		kgo.ProducerBatchMaxBytes(64<<20), // the broker decides: franz-go's own cap is below what a source may hold
+		kgo.RecordDeliveryTimeout(writeTimeout),
+		kgo.AllowIdempotentProduceCancellation(),
+	)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := client.Check(ctx, cl, topic); err != nil {
+		cl.Close()
+		return nil, fmt.Errorf("DeadLetter.Topic: %w", err)
+	}
+	// A login that may only write cannot check this, and should still start.
+	if settings, _ := client.Settings(ctx, cl, kmsg.ConfigResourceTypeTopic, topic); strings.Contains(settings["cleanup.policy"].Value, "compact") {
+		cl.Close()
+		return nil, fmt.Errorf("DeadLetter.Topic: topic %q is compacted, so a key's later dead letters would erase its earlier ones: set its cleanup.policy to delete", topic)
+	}
+	return &Writer{topic: topic, cl: cl}, nil
+}
+
+// Close closes the connections.
+func (w *Writer) Close() { w.cl.Close() }
+
+// Write returns nil once the broker has the letter.
+func (w *Writer) Write(ctx context.Context, l Letter) error {
+	w.alone.RLock()
+	err := w.send(ctx, l)
+	w.alone.RUnlock()
+	if tooLarge(err) { // or its batch was
+		w.alone.Lock()
+		err = w.send(ctx, l)
+		w.alone.Unlock()
+	}
+	switch {
+	case err == nil:
+		return nil
+	case tooLarge(err):
+		return fmt.Errorf("topic %q is too small for a record of %d bytes and its headers: raise the topic's max.message.bytes: %w", w.topic, len(l.Key)+len(l.Value), err)
+	case errors.Is(err, kerr.UnknownTopicID):
+		w.cl.PurgeTopicsFromProducing(w.topic) // or a recreated topic would never be found
+	}
+	return client.TopicError(w.topic, err)
+}
+
+func tooLarge(err error) bool {
+	return errors.Is(err, kerr.MessageTooLarge) || errors.Is(err, kerr.RecordListTooLarge)
+}
+
+func (w *Writer) send(ctx context.Context, l Letter) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	result := make(chan error, 1)
+	// The record gets the present time, so that retention does not take an old
+	// one at once. It does not get ctx, whose end would fail other letters too.
+	record := &kgo.Record{Topic: w.topic, Key: l.Key, Value: l.Value, Headers: l.headers()}
+	w.cl.Produce(context.Background(), record, func(_ *kgo.Record, err error) { result <- err })
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
