@@ -24,6 +24,7 @@ type Client struct {
 	promise  func(*kgo.Record, error) // c.answered, bound once to save an allocation per record
 	space    *semaphore.Weighted      // bytes of buffer
 	retries  atomic.Uint64            // see hooks.OnBrokerE2E
+	answers  atomic.Uint64            // likewise
 	topics   sync.Map                 // name to *topicState
 	closing  context.Context          // ends when Close is called
 	refuse   context.CancelFunc       // ends closing

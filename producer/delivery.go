@@ -35,6 +35,7 @@ type Delivery struct {
 	partition *partitionState // nil until placed
 	position  uint64          // how many records were placed there before it
 	retries   uint64          // Client.retries when it was placed
+	answers   uint64          // Client.answers when it was placed
 	shut      bool            // its gate has reported itself done
 }
 

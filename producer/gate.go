@@ -92,7 +92,7 @@ func (h hooks) OnProduceRecordPartitioned(r *kgo.Record, _ int32) {
 	c, d := h.c, deliveryOf(r)
 	c.mu.Lock()
 	d.topic.place(d, int(r.Partition))
-	d.retries = c.retries.Load()
+	d.retries, d.answers = c.retries.Load(), c.answers.Load()
 	c.announceChange()
 	c.mu.Unlock()
 }

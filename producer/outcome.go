@@ -60,19 +60,31 @@ func (c *Client) judge(d *Delivery, cause error) error {
 	if d.partition == nil || errors.Is(cause, ErrEarlierFailure) {
 		return ErrNotWritten
 	}
+	if d.retries != c.retries.Load() {
+		return ErrUnknown
+	}
+	switch {
+	case errors.Is(cause, kerr.MessageTooLarge), errors.Is(cause, kerr.RecordListTooLarge),
+		errors.Is(cause, kerr.InvalidRecord), errors.Is(cause, kerr.InvalidTimestamp):
+		return ErrNotWritten // An earlier attempt had the same content.
+	case errors.Is(cause, kgo.ErrRecordTimeout):
+		return ErrNotWritten // franz-go does not time out a batch that a broker may have stored.
+	}
+	// A broker can store a batch and ask for a retry, and no hook tells of that.
 	_, refused := errors.AsType[*kerr.Error](cause)
-	refused = refused && !errors.Is(cause, kerr.UnknownServerError) && !errors.Is(cause, kerr.RequestTimedOut) &&
-		!errors.Is(cause, kerr.NotEnoughReplicasAfterAppend) && !errors.Is(cause, kerr.KafkaStorageError)
-	if (refused || errors.Is(cause, kgo.ErrRecordTimeout)) && d.retries == c.retries.Load() {
+	if refused && !errors.Is(cause, kerr.UnknownServerError) && c.answers.Load()-d.answers <= 1 {
 		return ErrNotWritten
 	}
 	return ErrUnknown
 }
 
-// OnBrokerE2E counts the signs that a produce request may be sent again: one
-// broke off, or metadata was refreshed, as it is after a retriable refusal.
+// OnBrokerE2E counts the answers to produce requests, and the signs that one may
+// be sent again: it broke off, or metadata was refreshed, as after a leader change.
 func (h hooks) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, e2e kgo.BrokerE2E) {
-	if failed := e2e.Err() != nil; key == kmsg.Produce.Int16() && failed || key == kmsg.Metadata.Int16() && !failed {
+	switch failed := e2e.Err() != nil; {
+	case key == kmsg.Produce.Int16() && !failed:
+		h.c.answers.Add(1)
+	case key == kmsg.Produce.Int16(), key == kmsg.Metadata.Int16() && !failed:
 		h.c.retries.Add(1)
 	}
 }
