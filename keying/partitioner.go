@@ -12,7 +12,7 @@ import (
 )
 
 // Partitioner is a rule that maps a key to a partition. The zero value is [Java].
-type Partitioner uint8
+type Partitioner uint
 
 const (
 	// Java is the murmur2 rule of the Java client, Kafka Streams, Kafka Connect
@@ -72,7 +72,7 @@ func (p Partitioner) Partition(key []byte, partitions int) int {
 // String returns "java", "librdkafka" or "sarama".
 func (p Partitioner) String() string {
 	if p >= partitionerCount {
-		return fmt.Sprintf("Partitioner(%d)", uint8(p))
+		return fmt.Sprintf("Partitioner(%d)", uint(p))
 	}
 	return [...]string{"java", "librdkafka", "sarama"}[p]
 }

@@ -63,7 +63,7 @@ func WithTimestamp(t time.Time) Option { return Option{timestamp: t} }
 // [*Error]. If ctx ends once the record is buffered, the outcome is [ErrUnknown].
 func (s *Sender[K, V]) Send(ctx context.Context, value V, opts ...Option) error {
 	d := s.client.begin(ctx, s.state, opts)
-	s.client.submit(d, s.encode(d, value))
+	_ = s.client.submit(d, s.encode(d, value))
 	return d.conclude(ctx)
 }
 
@@ -77,7 +77,7 @@ func (s *Sender[K, V]) Send(ctx context.Context, value V, opts ...Option) error 
 func (s *Sender[K, V]) SendAsync(ctx context.Context, value V, opts ...Option) *Delivery {
 	d := s.client.begin(ctx, s.state, opts)
 	d.async = true
-	s.client.submit(d, s.encode(d, value))
+	_ = s.client.submit(d, s.encode(d, value))
 	return d
 }
 
@@ -117,7 +117,7 @@ func (s *Sender[K, V]) SendMany(ctx context.Context, values []V, opts ...Option)
 // no value, which is not the same as an empty one.
 func (s *Sender[K, V]) Delete(ctx context.Context, id K, opts ...Option) error {
 	d := s.client.begin(ctx, s.state, opts)
-	s.client.submit(d, s.encodeKey(d, id))
+	_ = s.client.submit(d, s.encodeKey(d, id))
 	return d.conclude(ctx)
 }
 

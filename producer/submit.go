@@ -30,7 +30,7 @@ func (c *Client) begin(ctx context.Context, topic *topicState, opts []Option) *D
 }
 
 // submit hands d to franz-go, or fails it if refusal is set or it cannot be
-// buffered. It returns the cause if that would stall the next record just as long.
+// buffered. Failures go to d. It also returns one that would stall the next record.
 func (c *Client) submit(d *Delivery, refusal error) (stalled error) {
 	d.keyHash = maphash.Bytes(d.topic.seed, d.record.Key)
 	if refusal == nil {
@@ -127,7 +127,7 @@ func (c *Client) admit(d *Delivery) error {
 		if ctx == nil {
 			var cancel context.CancelFunc
 			ctx, cancel = c.patience(d)
-			defer cancel() //nolint:gocritic // This branch runs once.
+			defer cancel() // This branch runs once.
 		}
 		if ctx.Err() != nil {
 			return c.whyEnded(d, "waiting for the key's previous record: check the brokers")
