@@ -20,11 +20,11 @@ type Codec[V any] interface {
 }
 
 var (
-	// ErrSkip, from [Codec.Decode], says that the record is not meant for this
+	// ErrSkip from [Codec.Decode] says that the record is not meant for this
 	// consumer. It counts as done and no handler sees it.
 	ErrSkip = errors.New("record skipped")
 
-	// ErrUnavailable, from a codec or a handler, says that a dependency is
+	// ErrUnavailable from a codec or a handler says that a dependency is
 	// down and that the record is not at fault.
 	ErrUnavailable = errors.New("dependency unavailable")
 )

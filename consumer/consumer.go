@@ -8,12 +8,15 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
+
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/keyweir/keyweir/internal/catchup"
 	"github.com/keyweir/keyweir/internal/client"
 	"github.com/keyweir/keyweir/internal/deadletter"
 	"github.com/keyweir/keyweir/internal/sched"
+	"github.com/keyweir/keyweir/internal/telemetry"
 	"github.com/keyweir/keyweir/rebalance"
 	"github.com/keyweir/keyweir/share"
 )
@@ -31,6 +34,9 @@ type Consumer struct {
 	catchUp catchup.Reader
 	letters *deadletter.Writer // set by Run, if there is a dead-letter topic
 	phase   atomic.Int32
+
+	tracer          *telemetry.Tracer
+	processDuration metric.Float64Histogram
 }
 
 const (
@@ -57,6 +63,10 @@ func build(cfg Config, handlers []Handler) (_ *Consumer, err error) {
 		return nil, errors.New("no handlers: pass at least one from Handle or HandleBatch")
 	}
 	c := &Consumer{cfg: cfg, log: client.Logger(cfg.Cluster).With("group", cfg.Group), routes: map[string]*route{}}
+	c.tracer = telemetry.NewTracer(cfg.Cluster)
+	if cfg.Rebalance.OnSettled, err = c.makeHistograms(cfg.Rebalance.OnSettled); err != nil {
+		return nil, fmt.Errorf("Cluster.MeterProvider: %w", err)
+	}
 	c.sched = sched.New(cfg.Concurrency, cfg.BufferBytes, func() {
 		if c.group != nil {
 			c.group.Reflow()
@@ -122,6 +132,14 @@ func (c *Consumer) run(ctx context.Context) (err error) {
 		}
 		defer c.letters.Close()
 	}
+	metrics, err := c.registerMetrics()
+	if err != nil {
+		return fmt.Errorf("Cluster.MeterProvider: %w", err)
+	}
+	defer func() { err = errors.Join(err, metrics.Unregister()) }()
+	// A span around Run must not adopt every record that has no trace of its own.
+	ctx = trace.ContextWithSpanContext(ctx, trace.SpanContext{})
+
 	var background sync.WaitGroup
 	defer background.Wait()
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
@@ -139,18 +157,6 @@ func (c *Consumer) run(ctx context.Context) (err error) {
 			len(stuck), stuck[0].Topic, stuck[0].Partition, stuck[0].Offset))
 	}
 	return err
-}
-
-// watch reports calls that do not return.
-func (c *Consumer) watch(ctx context.Context) {
-	const mostReported = 10
-	client.Every(ctx, min(c.cfg.StuckAfter, 30*time.Second), func() {
-		stuck := c.sched.Status(c.cfg.StuckAfter).Stuck
-		for _, call := range stuck[:min(len(stuck), mostReported)] {
-			c.log.Error("a call is stuck, and holds up its key: look at the handler's goroutine, and set CallTimeout, or raise StuckAfter if this is normal",
-				"topic", call.Topic, "partition", call.Partition, "offset", call.Offset, "running", call.For.Round(time.Second), "stuck", len(stuck))
-		}
-	})
 }
 
 // Pause starts no more calls for the topics, or for all if none is named.

@@ -77,10 +77,12 @@ func (rt *route) dispose(ctx context.Context, f Failure) error {
 	var err error
 	if letters := rt.c.letters; letters != nil {
 		verb, count = "sent to the dead-letter topic", &rt.deadLetters
+		end := rt.traceDeadLetter(ctx, f)
 		err = letters.Write(ctx, deadletter.Letter{
 			Key: f.Key, Value: f.Value, Headers: f.Headers, Topic: f.Topic, Partition: f.Partition, Offset: f.Offset,
 			Group: rt.c.cfg.Group, Attempts: f.Attempt, Err: f.Err,
 		})
+		end(err)
 	} else {
 		err = drop(ctx, rt.c.cfg.DeadLetter.Drop, f)
 	}

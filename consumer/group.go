@@ -4,7 +4,10 @@ import (
 	"context"
 	"sync"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"github.com/keyweir/keyweir/internal/client"
+	"github.com/keyweir/keyweir/internal/sched"
 	"github.com/keyweir/keyweir/rebalance"
 )
 
@@ -29,7 +32,21 @@ func (c *Consumer) runGroup(ctx context.Context) error {
 }
 
 func (w groupWork) Claim(p rebalance.Partition, from int64, done *rebalance.Checkpoint) (rebalance.Claim, int64) {
-	return w.c.routes[p.Topic].sched.Open(w.values, p.Index, from, done)
+	rt := w.c.routes[p.Topic]
+	partition, from := rt.sched.Open(w.values, p.Index, from, done)
+	return claim{partition, rt}, from
+}
+
+// claim samples keys as they arrive. By the time they are handled, a hot key is
+// held back to the pace of its handler.
+type claim struct {
+	*sched.Partition
+	rt *route
+}
+
+func (c claim) Add(records []*kgo.Record) {
+	c.Partition.Add(records)
+	c.rt.keys.Add(records...)
 }
 
 func (w groupWork) WaitForRoom(ctx context.Context) error { return w.c.sched.WaitForRoom(ctx) }

@@ -46,6 +46,7 @@ func (w *queueWork) Add(d *share.Delivery) {
 		p, _ = w.c.routes[at.Topic].sched.Open(w.values, at.Index, -1, nil)
 		w.open[at] = p
 	}
+	w.c.routes[at.Topic].keys.Add(d.Record)
 	p.Push(d.Record, &history{delivery: d, failed: d.Count - 1, blamed: d.Count - 1})
 }
 

@@ -2,7 +2,6 @@ package consumer
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"log/slog"
 	"sync/atomic"
@@ -11,6 +10,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/keyweir/keyweir/internal/sched"
+	"github.com/keyweir/keyweir/internal/telemetry"
 )
 
 // route runs one handler's calls for the scheduler.
@@ -19,6 +19,10 @@ type route struct {
 	c     *Consumer
 	sched *sched.Route
 	log   *slog.Logger
+
+	process telemetry.Operation
+	keys    telemetry.KeySample
+	skew    telemetry.Sustained // belongs to Consumer.watch
 
 	// Failures can come by the thousand. Each kind has its own allowance of
 	// log lines, so that the common ones cannot drown out the grave.
@@ -33,7 +37,7 @@ type route struct {
 func (c *Consumer) newRoute(h Handler) *route {
 	h.timeout = cmp.Or(h.timeout, c.cfg.CallTimeout)
 	rt := &route{
-		Handler: h, c: c, log: c.log.With("topic", h.topic),
+		Handler: h, c: c, log: c.log.With("topic", h.topic), process: telemetry.Process(h.topic, c.cfg.Group),
 		retryLog: rate.NewLimiter(1, 20), deadLog: rate.NewLimiter(1, 20), heldLog: rate.NewLimiter(1, 20),
 		outageLog: rate.Sometimes{Interval: 30 * time.Second},
 	}
@@ -69,7 +73,7 @@ func (rt *route) run(call *sched.Call) {
 	}
 	scope := rt.begin(call)
 	err := errGoexit
-	defer func() { rt.judge(call, call.Records, scope.end(err)) }()
+	defer func() { rt.judge(call, call.Records, rt.end(&scope, err)) }()
 	err = rt.one(scope.ctx, rt, r)
 }
 
@@ -80,7 +84,7 @@ func (rt *route) runBatch(call *sched.Call) {
 	batch := rt.newBatch(len(call.Records))
 	given := make([]*sched.Record, 0, len(call.Records))
 	var err error
-	defer func() { rt.judge(call, given, scope.end(err)) }()
+	defer func() { rt.judge(call, given, rt.end(&scope, err)) }()
 
 	var blocked, inBatch map[any]bool
 	for _, r := range call.Records {
@@ -121,64 +125,4 @@ func (rt *route) runBatch(call *sched.Call) {
 		err = errGoexit
 		err = batch.run(scope.ctx)
 	}
-}
-
-// scope is the context of one call to a handler.
-type scope struct {
-	ctx     context.Context
-	release func() // nil if ctx is the call's own
-}
-
-func (rt *route) begin(call *sched.Call) scope {
-	if rt.timeout == 0 && rt.c.queue == nil {
-		return scope{ctx: call.Context}
-	}
-	ctx, cancel := context.WithCancelCause(call.Context)
-	var stops []func() bool
-	if rt.timeout > 0 {
-		var stop context.CancelFunc
-		ctx, stop = context.WithTimeoutCause(ctx, rt.timeout, ErrCallTimeout)
-		stops = append(stops, func() bool { stop(); return true })
-	}
-	for _, r := range call.Records {
-		if d := deliveryOf(r); d != nil && !settled(r) {
-			stops = append(stops, context.AfterFunc(d.Context(), func() {
-				// A record that was accepted on the way, as a skipped one is, ends nothing.
-				if cause := context.Cause(d.Context()); !errors.Is(cause, context.Canceled) {
-					cancel(cause)
-				}
-			}))
-		}
-	}
-	return scope{ctx, func() {
-		for _, stop := range stops {
-			stop()
-		}
-		cancel(nil)
-	}}
-}
-
-// errCutShort is the result of a call that was cancelled through no fault of
-// its records.
-var errCutShort = errors.New("the call was cancelled")
-
-// end returns the call's result. Success after a cancellation is no success,
-// because a handler that was told to stop may have left work undone.
-func (s scope) end(err error) error {
-	if s.release != nil {
-		defer s.release()
-	}
-	if s.ctx.Err() == nil {
-		return err
-	}
-	_, partly := errors.AsType[BatchErrors](err)
-	switch {
-	case !errors.Is(context.Cause(s.ctx), ErrCallTimeout):
-		return errCutShort
-	case err == nil || partly || errors.Is(err, errSkipped):
-		return ErrCallTimeout
-	case errors.Is(err, ErrCallTimeout):
-		return err
-	}
-	return mark(ErrCallTimeout, err)
 }

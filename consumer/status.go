@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/keyweir/keyweir/keying"
 	"github.com/keyweir/keyweir/rebalance"
 )
 
@@ -66,7 +67,14 @@ type TopicStatus struct {
 	Retries     int64
 	DeadLetters int64
 	Dropped     int64
-	Partitions  []PartitionStatus // those that it owns, in order; none in a share group
+
+	// LagSkew is the [keying.Skew] of the owned partitions' lags.
+	LagSkew float64
+	// HottestKeyShare is the most frequent key's share, from 0 to 1, of a sample
+	// of the records that this member fetched last.
+	HottestKeyShare float64
+
+	Partitions []PartitionStatus // those that it owns, in order; none in a share group
 }
 
 // PartitionStatus is a view of one owned partition.
@@ -113,6 +121,7 @@ func (rt *route) status(ends map[rebalance.Partition]int64) TopicStatus {
 		Name: rt.topic, Paused: now.Paused, Unavailable: now.Down, Running: now.Running, Finished: now.Done,
 		Retries: rt.retries.Load(), DeadLetters: rt.deadLetters.Load(), Dropped: rt.dropped.Load(),
 	}
+	var lags []int64
 	for _, index := range slices.Sorted(maps.Keys(now.Partitions)) {
 		end, owned := ends[rebalance.Partition{Topic: rt.topic, Index: index}]
 		if !owned {
@@ -126,8 +135,9 @@ func (rt *route) status(ends map[rebalance.Partition]int64) TopicStatus {
 		if !p.Oldest.IsZero() {
 			status.OldestAge = max(0, time.Since(p.Oldest))
 		}
-		s.Partitions = append(s.Partitions, status)
+		s.Partitions, lags = append(s.Partitions, status), append(lags, status.Lag)
 	}
+	s.LagSkew, s.HottestKeyShare = keying.Skew(lags), rt.keys.HottestShare()
 	return s
 }
 

@@ -18,6 +18,7 @@ import (
 // Client is a connection to a cluster, with one buffer for all its topics. It is
 // safe for concurrent use. Make one with [New], and end it with [Client.Close].
 type Client struct {
+	instruments
 	cfg      Config
 	log      *slog.Logger
 	kafka    *kgo.Client
@@ -57,6 +58,9 @@ func New(cfg Config) (*Client, error) {
 		log:     client.Logger(cfg.Cluster),
 		space:   semaphore.NewWeighted(int64(cfg.MaxBufferedBytes)),
 		stopped: make(chan struct{}),
+	}
+	if c.instruments, err = newInstruments(cfg.Cluster); err != nil {
+		return nil, fmt.Errorf("producer: Cluster.MeterProvider: %w", err)
 	}
 	c.promise = c.answered
 	c.kafka, err = client.New(cfg.Cluster, []kgo.Opt{kgo.ProducerLinger(0)},

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"go.opentelemetry.io/otel/trace"
 )
 
 // Delivery is a record on its way, as returned by [Sender.SendAsync]. It is safe
@@ -15,6 +16,7 @@ type Delivery struct {
 	client   *Client
 	topic    *topicState
 	ctx      context.Context // the caller's
+	span     trace.Span      // nil if tracing is off
 	deadline time.Time
 	keyHash  uint64
 	weight   int64 // its share of Client.space

@@ -33,6 +33,11 @@
 // The client remembers up to 16,384 blocked keys. Beyond that it refuses every
 // send until the next Flush.
 //
+// # Telemetry
+//
+// Each send has a span, whose context travels in the record's headers. The client
+// warns once if a topic's records keep going to one partition.
+//
 // # Cancellation
 //
 // A context ends a caller's wait, and never withdraws a record that is already

@@ -31,6 +31,7 @@ type keyState struct {
 
 type partitionState struct {
 	placed, answered uint64
+	judged           uint64 // how many of those placed noticeSkew has seen
 	brokenKeys       int
 	cause            error // of the latest failure that a gate did not cause
 	shutBy           error // why the latest gate shut, if it did

@@ -41,13 +41,17 @@ func (c *Client) answered(r *kgo.Record, cause error) {
 		err = d.failure(c.judge(d, cause), explain(d.topic.name, cause))
 	}
 	d.topic.answer(d, err)
-	if !d.ended {
+	expired := d.ended
+	if !expired {
 		first = c.end(d, err)
 	}
 	c.announceChange()
 	c.mu.Unlock()
 
 	c.space.Release(d.weight)
+	if !expired {
+		c.report(d, err)
+	}
 	if first {
 		c.warn(err)
 	}
@@ -129,22 +133,29 @@ func (c *Client) watchDeadlines() {
 			return
 		case now := <-tick.C:
 			c.expire(now)
+			c.noticeSkew(now)
 		}
 	}
 }
 
 func (c *Client) expire(now time.Time) {
 	var first *Error
+	var expired []*Delivery
 	c.mu.Lock()
 	for d := c.pending.first; d != nil; {
 		next := d.next
-		if now.After(d.deadline) && c.end(d, d.failure(ErrUnknown, errNoAnswer)) {
-			first = d.err
+		if now.After(d.deadline) {
+			if expired = append(expired, d); c.end(d, d.failure(ErrUnknown, errNoAnswer)) {
+				first = d.err
+			}
 		}
 		d = next
 	}
 	c.announceChange()
 	c.mu.Unlock()
+	for _, d := range expired {
+		c.report(d, d.err)
+	}
 	if first != nil {
 		c.warn(first)
 	}

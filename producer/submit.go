@@ -26,6 +26,7 @@ func (c *Client) begin(ctx context.Context, topic *topicState, opts []Option) *D
 			d.record.Timestamp = opt.timestamp
 		}
 	}
+	c.trace(d)
 	return d
 }
 
@@ -53,6 +54,7 @@ func (c *Client) submit(d *Delivery, refusal error) (stalled error) {
 	c.mu.Lock()
 	first := c.end(d, err)
 	c.mu.Unlock()
+	c.report(d, err)
 	if first {
 		c.warn(err)
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/keyweir/keyweir/internal/client"
+	"github.com/keyweir/keyweir/internal/telemetry"
 	"github.com/keyweir/keyweir/keying"
 )
 
@@ -24,7 +25,10 @@ type topicState struct {
 	// seed hashes keys to 64 bits. Two keys that collide share their failures,
 	// which can refuse a send needlessly but cannot hide a gap.
 	seed  maphash.Seed
-	found atomic.Bool // a check has succeeded
+	found atomic.Bool  // a check has succeeded
+	width atomic.Int32 // its partition count
+	send  telemetry.Operation
+	skew  telemetry.Sustained // belongs to the watchdog
 
 	// Guarded by Client.mu.
 	check      *topicCheck
@@ -39,7 +43,7 @@ type topicCheck struct {
 }
 
 func newTopicState(name string, partitioner keying.Partitioner) *topicState {
-	return &topicState{name: name, partitioner: partitioner, seed: maphash.MakeSeed(), keys: map[uint64]keyState{}}
+	return &topicState{name: name, partitioner: partitioner, seed: maphash.MakeSeed(), send: telemetry.Send(name), keys: map[uint64]keyState{}}
 }
 
 // register returns the shared state of a topic.
@@ -58,8 +62,13 @@ func (c *Client) register(name string, partitioner keying.Partitioner) (*topicSt
 
 func (c *Client) partitionerOf(topic string) func(*kgo.Record, int) int {
 	stored, _ := c.topics.Load(topic)
-	partitioner := stored.(*topicState).partitioner
-	return func(r *kgo.Record, partitions int) int { return partitioner.Partition(r.Key, partitions) }
+	t := stored.(*topicState)
+	return func(r *kgo.Record, partitions int) int {
+		if int(t.width.Load()) != partitions {
+			t.width.Store(int32(partitions))
+		}
+		return t.partitioner.Partition(r.Key, partitions)
+	}
 }
 
 // findTopic waits until the brokers have confirmed d's topic. Callers share one

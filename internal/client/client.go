@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -63,10 +64,13 @@ func options(c keyweir.Cluster, defaults []kgo.Opt) ([]kgo.Opt, error) {
 	return opts, nil
 }
 
+// address is a name or a bracketed IPv6 address, and perhaps a port.
+var address = regexp.MustCompile(`^(?:[\pL\pN._-]+|\[[\w:.%]+\])(?::(\d+))?$`)
+
 // Seeds splits and checks broker addresses as people write them.
 func Seeds(brokers []string) ([]string, error) {
 	seeds := strings.FieldsFunc(strings.Join(brokers, ","), func(r rune) bool {
-		return r == ',' || r == ';' || unicode.IsSpace(r)
+		return r == ',' || r == ';' || r == '\ufeff' || unicode.IsSpace(r)
 	})
 	if len(seeds) == 0 {
 		return nil, errors.New(`empty Cluster.Brokers: give at least one "host:port"`)
@@ -76,12 +80,14 @@ func Seeds(brokers []string) ([]string, error) {
 			// The address is not echoed, because a URL may hold a password.
 			return nil, errors.New(`a URL in Cluster.Brokers: give plain "host:port", and set Cluster.TLS and Cluster.SASL for the rest`)
 		}
-		host, port, err := net.SplitHostPort(seed)
-		if err != nil {
-			continue // no port: franz-go adds 9092, and refuses what it cannot parse
+		parts := address.FindStringSubmatch(seed)
+		if parts != nil && parts[1] != "" {
+			if port, err := strconv.ParseUint(parts[1], 10, 16); err != nil || port == 0 {
+				parts = nil
+			}
 		}
-		if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 || host == "" {
-			return nil, fmt.Errorf(`bad address %q in Cluster.Brokers: want "host:port" with a port from 1 to 65535`, seed)
+		if _, err := strconv.Atoi(seed); parts == nil || err == nil {
+			return nil, fmt.Errorf(`bad address %q in Cluster.Brokers: want "host:port" with a port from 1 to 65535, no quotes, and commas between addresses`, seed)
 		}
 	}
 	return seeds, nil

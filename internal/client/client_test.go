@@ -33,7 +33,7 @@ func wantError(t *testing.T, err error, parts ...string) {
 func TestBrokerListsWorkAsPeopleTypeThem(t *testing.T) {
 	for _, brokers := range [][]string{
 		{"a:1", "[::1]:2", "c"},
-		{"a:1,[::1]:2,c"},
+		{"\ufeffa:1,[::1]:2,c"},
 		{" a:1 , [::1]:2; c,\r\n"},
 		{"", "a:1\t[::1]:2", "c\n"},
 	} {
@@ -44,7 +44,8 @@ func TestBrokerListsWorkAsPeopleTypeThem(t *testing.T) {
 }
 
 func TestBadBrokerListsNameTheField(t *testing.T) {
-	for _, brokers := range []string{"", " ,\n", "a:", "a: 9092", ":9092", "a:0", "a:65536", "a:x", "PLAINTEXT://a:9092", "user:secret@a:9092"} {
+	for _, brokers := range []string{"", " ,\n", "a:", "a: 9092", ":9092", "a:0", "a:65536", "a:x", "PLAINTEXT://a:9092", "user:secret@a:9092",
+		"a:1:2", "a:9092b:9092", "'a'", "a 9092", `["a:1","b:2"]`, "[::1"} {
 		t.Run(brokers, func(t *testing.T) {
 			wantError(t, client.Validate(keyweir.Cluster{Brokers: []string{brokers}}), "Cluster.Brokers")
 		})

@@ -1,0 +1,140 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
+	"go.opentelemetry.io/otel/semconv/v1.45.0/messagingconv"
+
+	"github.com/keyweir/keyweir/internal/telemetry"
+	"github.com/keyweir/keyweir/rebalance"
+)
+
+// Apart from two histograms, the metrics are readings of [Status] taken when
+// they are collected. So they cost a record nothing, and a partition's series
+// end with its assignment.
+
+// reading is one metric, taken from a view of type T.
+type reading[T any] struct {
+	name, unit, help string
+	counter          bool
+	of               func(T) float64
+}
+
+var (
+	consumerReadings = []reading[Status]{
+		{"buffered", "By", "Memory held by fetched, unfinished records.", false, func(s Status) float64 { return float64(s.BufferedBytes) }},
+		{"concurrency", "{call}", "The limit on running calls.", false, func(s Status) float64 { return float64(s.Concurrency) }},
+		{"stuck_calls", "{call}", "Calls that have outlasted StuckAfter.", false, func(s Status) float64 { return float64(len(s.Stuck)) }},
+		{"cancelled_calls", "{call}", "Calls cut short by a handover or a stop.", true, func(s Status) float64 { return float64(s.CancelledCalls) }},
+	}
+	groupReadings = []reading[Status]{
+		{"commit_failures", "{commit}", "Commits that failed.", true, func(s Status) float64 { return float64(s.CommitFailures) }},
+		{"checkpoint_overflows", "{commit}", "Commits whose checkpoint did not fit.", true, func(s Status) float64 { return float64(s.CheckpointOverflows) }},
+		{"data_losses", "{event}", "Times that records were found deleted before they were handled.", true, func(s Status) float64 { return float64(s.DataLosses) }},
+		{"reread", "By", "Log bytes fetched again for parked keys.", true, func(s Status) float64 { return float64(s.RereadBytes) }},
+	}
+	shareReadings = []reading[Status]{
+		{"share.renewals", "{message}", "Locks renewed.", true, func(s Status) float64 { return float64(s.Renewals) }},
+		{"share.redeliveries", "{message}", "Records that arrived not for the first time.", true, func(s Status) float64 { return float64(s.Redeliveries) }},
+		{"share.ack_failures", "{request}", "Acknowledgement requests that failed.", true, func(s Status) float64 { return float64(s.AckFailures) }},
+		{"share.locks_lost", "{message}", "Records whose lock was lost.", true, func(s Status) float64 { return float64(s.LocksLost) }},
+	}
+	topicReadings = []reading[TopicStatus]{
+		{"running_calls", "{call}", "Calls that are running.", false, func(t TopicStatus) float64 { return float64(t.Running) }},
+		{"retries", "{message}", "Failures that led to another attempt.", true, func(t TopicStatus) float64 { return float64(t.Retries) }},
+		{"dead_letters", "{message}", "Records sent to the dead-letter topic.", true, func(t TopicStatus) float64 { return float64(t.DeadLetters) }},
+		{"dropped", "{message}", "Records given to DeadLetter.Drop.", true, func(t TopicStatus) float64 { return float64(t.Dropped) }},
+		{"lag_skew", "{ratio}", "The largest lag among this member's partitions over the mean of the others.", false, func(t TopicStatus) float64 { return t.LagSkew }},
+		{"hottest_key_share", "1", "The most frequent key's share of a sample of recent records.", false, func(t TopicStatus) float64 { return t.HottestKeyShare }},
+	}
+	// A negative reading is one that is not known yet.
+	partitionReadings = []reading[PartitionStatus]{
+		{"lag", "{message}", "Offsets from the oldest unfinished record to the end of the log.", false, func(p PartitionStatus) float64 { return float64(p.Lag) }},
+		{"oldest_age", "s", "The age of the oldest unfinished record.", false, func(p PartitionStatus) float64 { return p.OldestAge.Seconds() }},
+		{"parked_keys", "{key}", "Keys whose backlog is left in the log.", false, func(p PartitionStatus) float64 { return float64(p.ParkedKeys) }},
+	}
+)
+
+// instruments collects a consumer's observable instruments as they are made.
+type instruments struct {
+	meter metric.Meter
+	all   []metric.Observable
+	err   error
+}
+
+func instrument[T any](in *instruments, readings ...reading[T]) func(metric.Observer, T, ...attribute.KeyValue) {
+	made := make([]metric.Float64Observable, len(readings))
+	for i, r := range readings {
+		var err error
+		name, unit, help := "keyweir.consumer."+r.name, metric.WithUnit(r.unit), metric.WithDescription(r.help)
+		if r.counter {
+			made[i], err = in.meter.Float64ObservableCounter(name, unit, help)
+		} else {
+			made[i], err = in.meter.Float64ObservableGauge(name, unit, help)
+		}
+		in.all, in.err = append(in.all, made[i]), errors.Join(in.err, err)
+	}
+	return func(o metric.Observer, view T, attributes ...attribute.KeyValue) {
+		option := metric.WithAttributes(attributes...)
+		for i, r := range readings {
+			if value := r.of(view); value >= 0 {
+				o.ObserveFloat64(made[i], value, option)
+			}
+		}
+	}
+}
+
+// registerMetrics reports until the registration is undone.
+func (c *Consumer) registerMetrics() (metric.Registration, error) {
+	in := &instruments{meter: telemetry.Meter(c.cfg.Cluster)}
+	ofKind := groupReadings
+	if c.queue != nil {
+		ofKind = shareReadings
+	}
+	whole, kind := instrument(in, consumerReadings...), instrument(in, ofKind...)
+	byTopic, byPartition := instrument(in, topicReadings...), instrument(in, partitionReadings...)
+	consumed, err := messagingconv.NewClientConsumedMessagesObservable(in.meter)
+	if err := errors.Join(in.err, err); err != nil {
+		return nil, err
+	}
+	group := telemetry.Group(c.cfg.Group)
+	return in.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+		status := c.Status()
+		whole(o, status, group)
+		kind(o, status, group)
+		for _, t := range status.Topics {
+			topic := semconv.MessagingDestinationName(t.Name)
+			o.ObserveInt64(consumed.Inst(), t.Finished, c.routes[t.Name].process.Attributes(""))
+			byTopic(o, t, group, topic)
+			for _, p := range t.Partitions {
+				byPartition(o, p, group, topic, telemetry.Partition(p.Index))
+			}
+		}
+		return nil
+	}, append(in.all, consumed.Inst())...)
+}
+
+// makeHistograms returns hook, extended to time rebalances.
+func (c *Consumer) makeHistograms(hook rebalance.Hook) (rebalance.Hook, error) {
+	meter := telemetry.Meter(c.cfg.Cluster)
+	process, err := messagingconv.NewProcessDuration(meter, telemetry.Seconds)
+	if err != nil {
+		return nil, err
+	}
+	c.processDuration = process.Inst()
+	rebalances, err := meter.Float64Histogram("keyweir.consumer.rebalance.duration", telemetry.Seconds,
+		metric.WithUnit("s"), metric.WithDescription("How long this member's part in a rebalance took."))
+	return func(ctx context.Context, e rebalance.Event) error {
+		if !e.Stopping {
+			rebalances.Record(ctx, e.Elapsed.Seconds(), metric.WithAttributes(telemetry.Group(c.cfg.Group)))
+		}
+		if hook == nil {
+			return nil
+		}
+		return hook(ctx, e)
+	}, err
+}

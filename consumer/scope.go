@@ -1,0 +1,88 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/keyweir/keyweir/internal/sched"
+)
+
+// scope is one call to a handler: its context, its span and its timing.
+type scope struct {
+	ctx     context.Context
+	release func()     // nil if ctx has no cancellation of its own
+	span    trace.Span // nil if tracing is off
+	began   time.Time  // zero if metrics are off
+}
+
+func (rt *route) begin(call *sched.Call) scope {
+	s := scope{ctx: call.Context}
+	if rt.timeout > 0 || rt.c.queue != nil {
+		s.ctx, s.release = rt.limit(call)
+	}
+	rt.observe(&s, call.Records)
+	return s
+}
+
+// limit ends a call's context at its time limit, or with one of its share deliveries.
+func (rt *route) limit(call *sched.Call) (ctx context.Context, release func()) {
+	ctx, cancel := context.WithCancelCause(call.Context)
+	stopTimer := func() {}
+	if rt.timeout > 0 {
+		ctx, stopTimer = context.WithTimeoutCause(ctx, rt.timeout, ErrCallTimeout)
+	}
+	var stops []func() bool
+	for _, r := range call.Records {
+		if d := deliveryOf(r); d != nil && !settled(r) {
+			stops = append(stops, context.AfterFunc(d.Context(), func() {
+				// A record that was accepted on the way, as a skipped one is, ends nothing.
+				if cause := context.Cause(d.Context()); !errors.Is(cause, context.Canceled) {
+					cancel(cause)
+				}
+			}))
+		}
+	}
+	return ctx, func() {
+		for _, stop := range stops {
+			stop()
+		}
+		stopTimer()
+		cancel(nil)
+	}
+}
+
+// errCutShort is the result of a call that was cancelled through no fault of
+// its records.
+var errCutShort = errors.New("the call was cancelled")
+
+// end returns the call's result.
+func (rt *route) end(s *scope, err error) error {
+	if s.ctx.Err() != nil {
+		err = afterCancellation(context.Cause(s.ctx), err)
+	}
+	if s.span != nil || !s.began.IsZero() {
+		rt.report(s, err)
+	}
+	if s.release != nil {
+		s.release()
+	}
+	return err
+}
+
+// afterCancellation takes success for failure, because a handler that was told
+// to stop may have left work undone.
+func afterCancellation(cause, err error) error {
+	_, partly := errors.AsType[BatchErrors](err)
+	switch {
+	case !errors.Is(cause, ErrCallTimeout):
+		return errCutShort
+	case err == nil || partly || errors.Is(err, errSkipped):
+		return ErrCallTimeout
+	case errors.Is(err, ErrCallTimeout):
+		return err
+	}
+	return mark(ErrCallTimeout, err)
+}

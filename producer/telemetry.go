@@ -1,0 +1,99 @@
+package producer
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/semconv/v1.45.0/messagingconv"
+
+	"github.com/keyweir/keyweir"
+	"github.com/keyweir/keyweir/internal/telemetry"
+	"github.com/keyweir/keyweir/keying"
+)
+
+type instruments struct {
+	tracer   *telemetry.Tracer
+	sent     metric.Int64Counter
+	duration metric.Float64Histogram
+}
+
+func newInstruments(cluster keyweir.Cluster) (instruments, error) {
+	meter := telemetry.Meter(cluster)
+	sent, err1 := messagingconv.NewClientSentMessages(meter)
+	duration, err2 := messagingconv.NewClientOperationDuration(meter, telemetry.Seconds)
+	return instruments{telemetry.NewTracer(cluster), sent.Inst(), duration.Inst()}, errors.Join(err1, err2)
+}
+
+// trace starts d's span, and puts its context in the record's headers.
+func (c *Client) trace(d *Delivery) {
+	if send := &d.topic.send; c.tracer.Enabled() {
+		d.ctx, d.span = c.tracer.Start(d.ctx, send.Name, send.Start...)
+	}
+	d.record.Headers = c.tracer.Inject(d.ctx, d.record.Headers)
+}
+
+// report follows [Client.end], outside the lock.
+func (c *Client) report(d *Delivery, err *Error) {
+	failure := ""
+	if err != nil {
+		if failure = "not_written"; errors.Is(err.Outcome, ErrUnknown) {
+			failure = "unknown"
+		}
+	}
+	if ctx := d.ctx; c.sent.Enabled(ctx) || c.duration.Enabled(ctx) {
+		attributes := d.topic.send.Attributes(failure)
+		c.sent.Add(ctx, 1, attributes)
+		c.duration.Record(ctx, (c.cfg.DeliveryTimeout - time.Until(d.deadline)).Seconds(), attributes)
+	}
+	if d.span == nil {
+		return
+	}
+	switch {
+	case !d.span.IsRecording():
+	case err != nil:
+		telemetry.Fail(d.span, failure, err.Outcome.Error()) // the cause may quote the value
+	default:
+		d.span.SetAttributes(telemetry.Place(d.record.Partition, d.record.Offset)...)
+	}
+	d.span.End()
+}
+
+// A topic's load is skewed from this ratio, judged over enough records for each
+// partition that chance alone does not reach it.
+const skewedRatio, recordsForSkew = 3, 200
+
+// noticeSkew warns once for each topic whose records keep going to one partition.
+func (c *Client) noticeSkew(now time.Time) {
+	c.topics.Range(func(_, stored any) bool {
+		t := stored.(*topicState)
+		if loads := c.takeLoads(t); loads != nil {
+			if skew := keying.Skew(loads); t.skew.Observe(now, skew >= skewedRatio) {
+				c.log.Warn("producer: one partition has had far more of the topic's records than the others for a minute: "+telemetry.SkewRemedy,
+					"topic", t.name, "partition", slices.Index(loads, slices.Max(loads)), "skew", skew)
+			}
+		}
+		return true
+	})
+}
+
+// takeLoads returns each partition's records since it last returned any, or nil
+// if there are too few to judge.
+func (c *Client) takeLoads(t *topicState) []int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	loads := make([]int64, max(len(t.partitions), int(t.width.Load())))
+	var total int64
+	for i, p := range t.partitions {
+		loads[i] = int64(p.placed - p.judged)
+		total += loads[i]
+	}
+	if total < recordsForSkew*int64(max(len(loads), 5)) {
+		return nil
+	}
+	for _, p := range t.partitions {
+		p.judged = p.placed
+	}
+	return loads
+}
