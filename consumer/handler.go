@@ -157,7 +157,7 @@ func (b *typedBatch[K, V]) add(ctx context.Context, rt *route, r *sched.Record) 
 
 func (b *typedBatch[K, V]) run(ctx context.Context) (err error) {
 	defer guard.Recover(&err)
-	return b.fn(ctx, b.messages)
+	return sortOut(b.fn(ctx, b.messages), len(b.messages))
 }
 
 // errSkipped stands for a codec's ErrSkip, so that a handler cannot return it.
@@ -174,8 +174,10 @@ func decode[K, V any](ctx context.Context, topic *keyweir.Topic[K, V], rt *route
 		case err == nil:
 		case errors.Is(err, keyweir.ErrSkip):
 			return errSkipped
-		case errors.Is(err, ErrUnavailable), ctx.Err() != nil:
+		case errors.Is(err, ErrUnavailable):
 			return err
+		case ctx.Err() != nil:
+			return context.Cause(ctx) // the record may be sound, and err may quote it
 		default:
 			return &undecodable{"value", err}
 		}

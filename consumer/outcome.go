@@ -2,7 +2,6 @@ package consumer
 
 import (
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -84,11 +83,9 @@ func (rt *route) judge(call *sched.Call, given []*sched.Record, err error) {
 		rt.succeeded(call)
 		return
 	}
-	if each, ok := errors.AsType[BatchErrors](err); ok && rt.one == nil {
-		if err = each.check(len(given)); err == nil {
-			rt.judgeEach(call, given, each)
-			return
-		}
+	if each, ok := errors.AsType[*recordErrors](err); ok {
+		rt.judgeEach(call, given, each.BatchErrors)
+		return
 	}
 	switch {
 	case errors.Is(err, errCutShort):
@@ -106,15 +103,6 @@ func (rt *route) judge(call *sched.Call, given []*sched.Record, err error) {
 	default:
 		given[0].RetryAfter(rt.blame(call, given[0], err))
 	}
-}
-
-func (e BatchErrors) check(size int) error {
-	for i := range e {
-		if i < 0 || i >= size {
-			return fmt.Errorf("the handler's BatchErrors has index %d for a batch of %d, so the whole batch counts as failed", i, size)
-		}
-	}
-	return nil
 }
 
 func (rt *route) judgeEach(call *sched.Call, given []*sched.Record, each BatchErrors) {
@@ -157,7 +145,7 @@ func (rt *route) unavailable(call *sched.Call, err error) {
 }
 
 func askedWait(err error) (time.Duration, bool) {
-	if asked, ok := errors.AsType[*RetryAfterError](err); ok {
+	if asked, ok := errors.AsType[*RetryAfterError](err); ok && asked.Wait > 0 {
 		return asked.Wait, true
 	}
 	return 0, false

@@ -83,7 +83,7 @@ func (rt *route) runBatch(call *sched.Call) {
 	scope := rt.begin(call)
 	batch := rt.newBatch(len(call.Records))
 	given := make([]*sched.Record, 0, len(call.Records))
-	var err error
+	err := errGoexit
 	defer func() { rt.judge(call, given, rt.end(&scope, err)) }()
 
 	var blocked, inBatch map[any]bool
@@ -93,12 +93,14 @@ func (rt *route) runBatch(call *sched.Call) {
 		}
 		var refusal error
 		if r.State == nil || !settled(r) {
+			given = append(given, r) // first, so that a codec's Goexit fails it too
 			if refusal = batch.add(scope.ctx, rt, r); refusal == nil {
-				if given = append(given, r); inBatch != nil {
+				if inBatch != nil {
 					inBatch[r.Chain()] = true
 				}
 				continue
 			}
+			given = given[:len(given)-1]
 		}
 		if errors.Is(refusal, ErrUnavailable) || refusal != nil && scope.ctx.Err() != nil {
 			given, err = append(given, r), refusal
@@ -121,8 +123,9 @@ func (rt *route) runBatch(call *sched.Call) {
 		}
 		blocked[r.Chain()] = !r.Done
 	}
-	if len(given) > 0 {
-		err = errGoexit
+	if len(given) == 0 {
+		err = nil
+	} else {
 		err = batch.run(scope.ctx)
 	}
 }

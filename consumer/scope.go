@@ -75,10 +75,12 @@ func (rt *route) end(s *scope, err error) error {
 // afterCancellation takes success for failure, because a handler that was told
 // to stop may have left work undone.
 func afterCancellation(cause, err error) error {
-	_, partly := errors.AsType[BatchErrors](err)
+	each, partly := errors.AsType[*recordErrors](err)
 	switch {
 	case !errors.Is(cause, ErrCallTimeout):
 		return errCutShort
+	case partly && each.outage() != nil:
+		return each.outage()
 	case err == nil || partly || errors.Is(err, errSkipped):
 		return ErrCallTimeout
 	case errors.Is(err, ErrCallTimeout):

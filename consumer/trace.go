@@ -3,8 +3,6 @@ package consumer
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -76,14 +74,11 @@ func failureKind(err error) string {
 	if err == nil || errors.Is(err, errSkipped) {
 		return ""
 	}
-	if each, ok := errors.AsType[BatchErrors](err); ok {
-		if errors.Join(slices.Collect(maps.Values(each))...) == nil {
-			return ""
-		}
-		return "partial"
-	}
+	_, partly := errors.AsType[*recordErrors](err)
 	_, panicked := errors.AsType[*guard.Panic](err)
 	switch {
+	case partly:
+		return "partial"
 	case errors.Is(err, errCutShort):
 		return "cancelled"
 	case errors.Is(err, ErrUnavailable):

@@ -2,6 +2,7 @@
 package guard
 
 import (
+	"errors"
 	"fmt"
 	"runtime/debug"
 	"strings"
@@ -15,11 +16,27 @@ type Panic struct {
 
 func (p *Panic) Error() string { return fmt.Sprintf("panic: %v\n\n%s", p.Value, p.Stack) }
 
-// Recover, when deferred, turns a panic into *err.
+// Recover, when deferred, turns a panic into *err, and makes *err [Safe].
 func Recover(err *error) {
 	if value := recover(); value != nil {
 		*err = &Panic{Value: value, Stack: debug.Stack()}
+	} else if *err != nil {
+		*err = Safe(*err)
 	}
+}
+
+var errNone = errors.New("matches no error")
+
+// Safe returns err, or a [Panic] if looking into err panics, as it does for a
+// nil pointer that has an Unwrap method.
+func Safe(err error) (safe error) {
+	defer func() {
+		if value := recover(); value != nil {
+			safe = &Panic{Value: fmt.Sprintf("unwrapping an error of type %T: %v", err, value), Stack: debug.Stack()}
+		}
+	}()
+	_ = errors.Is(err, errNone)
+	return err
 }
 
 // Text returns an error's text as valid UTF-8 of at most limit bytes. It

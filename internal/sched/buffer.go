@@ -39,7 +39,9 @@ func (r *Record) pin(delta int32) int64 {
 func (p *Partition) charge(bytes int64) {
 	s := p.route.s
 	p.bytes += bytes
-	p.route.bytes += bytes
+	if p.route.bytes += bytes; p.route.bytes == 0 {
+		p.route.down = false // there is nothing left to probe with
+	}
 	if s.bytes += bytes; s.bytes < s.budget && s.bytes-bytes >= s.budget {
 		signal(s.roomy)
 	}

@@ -74,7 +74,7 @@ func (call *Call) extend(c *chain) bool {
 			break
 		}
 		call.hold(r)
-		call.full = len(call.Records) >= call.route.MaxRecords
+		call.full = len(call.Records) >= call.route.MaxRecords || call.bytes >= call.route.MaxBytes
 	}
 	return len(call.Records) > before
 }

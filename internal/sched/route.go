@@ -107,7 +107,7 @@ func (rt *Route) Capacity() (records int, down bool) {
 	if rt.Limiter != nil && float64(rt.Limiter.Limit()) < float64(calls) {
 		calls = min(calls, rt.running+rt.Limiter.Burst()+int(rt.Limiter.Limit()))
 	}
-	return calls * min(rt.MaxRecords, math.MaxInt/2/calls), false
+	return calls * min(rt.MaxRecords, 1<<10), false
 }
 
 func (rt *Route) ready() bool { return rt.last != nil || len(rt.retries) > 0 || rt.forming != nil }
@@ -253,5 +253,7 @@ func (rt *Route) noteHealth(call *Call) {
 		rt.wakeAt(rt.notBefore)
 	case call.Succeeded && call.Probe && rt.down:
 		rt.down, rt.notBefore = false, time.Time{}
+	case call.Probe && rt.down && call.Records[0].Done:
+		rt.notBefore = time.Time{} // a skipped or dead record tested nothing, so try the next
 	}
 }
