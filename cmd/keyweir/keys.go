@@ -15,6 +15,8 @@ import (
 const (
 	// noticeableSkew is where advice starts.
 	noticeableSkew = 1.5
+	// noticeableShare is above the error of a hot key's count.
+	noticeableShare = 0.0005
 	// shownFields is how many discovered fields the table has.
 	shownFields = 10
 )
@@ -88,7 +90,9 @@ func (c *keysCommand) print(out *output, r *inspect.KeysReport) {
 		rows = append(rows, fmt.Sprintf("%d\t%s\t%s\t%s\t%s", p, digits(load), percent(load, r.Records), digits(r.Bytes[p]), bar(load, largest)))
 	}
 	out.table(rows)
-	if len(r.HotKeys) > 0 {
+	if len(r.HotKeys) > 0 && r.HotKeys[0].Share < noticeableShare {
+		out.printf("\nNo key is hot: each has less than 0.1%% of the records.\n")
+	} else if len(r.HotKeys) > 0 {
 		rows = []string{"\nHOT KEY\tRECORDS\tSHARE\tPARTITION"}
 		for _, k := range r.HotKeys {
 			rows = append(rows, fmt.Sprintf("%s\t%s\t%s\t%d", show(k.Key, keyWidth), digits(k.Records), percent(k.Records, r.Records), k.Partition))

@@ -70,7 +70,7 @@ func (c *lagCommand) report(ctx context.Context, conn *inspect.Conn, out *output
 		out.printf("Group %s (%s, %s, members: %d) at %s: lag %s.\n",
 			show(g.Group, 256), escape(g.Kind), escape(g.State), g.Members, timestamp(g.Time), digits(g.Lag))
 		for _, t := range g.Topics {
-			printTopicLag(out, t)
+			printTopicLag(out, t, g.Kind == "share")
 		}
 		if len(g.Topics) == 0 {
 			out.printf("It has no commits and no assigned partitions.\n")
@@ -82,7 +82,7 @@ func (c *lagCommand) report(ctx context.Context, conn *inspect.Conn, out *output
 	return err
 }
 
-func printTopicLag(out *output, t inspect.TopicLag) {
+func printTopicLag(out *output, t inspect.TopicLag, share bool) {
 	out.printf("\nTopic %s: lag %s, skew %.2f.\n", t.Topic, digits(t.Lag), t.Skew)
 	rows := []string{"PARTITION\tCOMMIT\tEND\tLAG\tDONE\tHELD AT\tAGE\tKEY\tOWNER"}
 	var notes []string
@@ -113,6 +113,8 @@ func printTopicLag(out *output, t inspect.TopicLag) {
 		}
 	}
 	switch {
+	case share && worst.Lag > 0:
+		notes = append(notes, "Kafka stores a share group's start offset late, so the record at HELD AT may be done already.")
 	case worst.Lag < noticeableLag:
 	case worst.Held != nil && worst.Done != nil && *worst.Done > worst.Lag/2:
 		notes = append(notes, fmt.Sprintf("Most of partition %d is done. It waits for the record at offset %d: look for that record in the consumer's log.",

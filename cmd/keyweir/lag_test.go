@@ -114,8 +114,7 @@ func TestLagOfAShareGroup(t *testing.T) {
 		text = k.run(0, "lag", group).stdout
 		return strings.Contains(text, "lag 6.")
 	})
-	t.Log(text)
-	mustHold(t, text, "(share,", "worker/")
+	mustHold(t, text, "(share,", "worker/", "may be done already")
 }
 
 // writerFunc lets a test act at the moment the command prints.

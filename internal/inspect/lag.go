@@ -47,7 +47,8 @@ type PartitionLag struct {
 	// Deleted counts the offsets above the commit that retention has removed.
 	Deleted int64   `json:"deleted"`
 	Owners  []Owner `json:"owners"`
-	// Held is the first unfinished record, if there is one.
+	// Held is the first unfinished record, if there is one. In a share group it
+	// is the record at the stored start offset, which Kafka advances late.
 	Held *HeldRecord `json:"held"`
 	// Done counts the finished records above the commit, where that is known.
 	Done *int64 `json:"done_above"`

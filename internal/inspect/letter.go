@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/keyweir/keyweir"
+	"github.com/keyweir/keyweir/internal/deadletter"
 )
 
 // Letter is a record of a dead-letter topic, with what its headers say.
@@ -40,8 +41,8 @@ type headerFormat struct {
 
 var (
 	kafkaFormat = headerFormat{
-		name: "kafka", topic: "__dlq.errors.topic", partition: "__dlq.errors.partition", offset: "__dlq.errors.offset",
-		group: "__dlq.errors.group", message: "__dlq.errors.message", attempts: "__dlq.errors.delivery.count",
+		name: "kafka", topic: deadletter.TopicHeader, partition: deadletter.PartitionHeader, offset: deadletter.OffsetHeader,
+		group: deadletter.GroupHeader, message: deadletter.MessageHeader, attempts: deadletter.CountHeader,
 	}
 	otherFormats = []headerFormat{{
 		name: "connect", topic: "__connect.errors.topic", partition: "__connect.errors.partition", offset: "__connect.errors.offset",
@@ -135,6 +136,17 @@ func (l *Letter) replayHeaders() []kgo.RecordHeader {
 		headers = append(headers, kgo.RecordHeader{Key: kafkaFormat.offset, Value: strconv.AppendInt(nil, l.Origin.Offset, 10)})
 	}
 	return headers
+}
+
+// detach copies the record, which would otherwise keep its whole fetch in memory.
+func (l *Letter) detach() {
+	l.Record = &kgo.Record{
+		Partition: l.Partition, Offset: l.Offset, Timestamp: l.Timestamp,
+		Key: slices.Clone(l.Key), Value: slices.Clone(l.Value), Headers: slices.Clone(l.Headers),
+	}
+	for i, h := range l.Headers {
+		l.Headers[i] = kgo.RecordHeader{Key: strings.Clone(h.Key), Value: slices.Clone(h.Value)}
+	}
 }
 
 // size is an upper bound on the bytes that the replayed record takes in a batch.

@@ -90,18 +90,11 @@ func (s *sender) take(ctx context.Context, record *kgo.Record) error {
 }
 
 func (s *sender) sendInOrder(ctx context.Context, l *Letter) error {
+	l.detach()
 	id := s.tangled.id(l)
 	k, tangled := s.tangled.keys[id]
 	if !tangled {
 		return s.send(ctx, l)
-	}
-	// A copy, because the record would keep its whole fetch in memory.
-	l.Record = &kgo.Record{
-		Partition: l.Partition, Offset: l.Offset, Timestamp: l.Timestamp,
-		Key: slices.Clone(l.Key), Value: slices.Clone(l.Value), Headers: slices.Clone(l.Headers),
-	}
-	for i, h := range l.Headers {
-		l.Headers[i].Value = slices.Clone(h.Value)
 	}
 	if s.held[id] = append(s.held[id], l); int64(len(s.held[id])) < k.chosen {
 		return nil
