@@ -1,0 +1,58 @@
+package contestant
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/keyweir/keyweir"
+	"github.com/keyweir/keyweir/bench/internal/trial"
+	"github.com/keyweir/keyweir/consumer"
+	"github.com/keyweir/keyweir/rebalance"
+	"github.com/keyweir/keyweir/share"
+)
+
+// consumeKeyweir runs keyweir with its defaults, apart from what the workload sets.
+func consumeKeyweir(ctx context.Context, job *trial.Job, h *trial.Handler) error {
+	config := consumer.Config{
+		Cluster: keyweir.Cluster{Brokers: job.Brokers}, Group: job.Group,
+		Concurrency: job.Concurrency, BufferBytes: int64(job.BufferBytes),
+		Ordering: map[trial.Order]consumer.Ordering{trial.ByPartition: consumer.ByPartition, trial.Unordered: consumer.Unordered}[job.Order],
+	}
+	switch job.Protocol {
+	case trial.KIP848:
+		config.Rebalance.Protocol = rebalance.KIP848
+	case trial.Share:
+		config.Share = &share.Config{}
+		// A share group needs a place for failures, and the benchmark expects none.
+		config.DeadLetter.Drop = func(_ context.Context, f consumer.Failure) error {
+			return fmt.Errorf("refusing to drop a record: %w", f.Err)
+		}
+	}
+	if job.Failing {
+		config.Retry.InitialWait = trial.RetryWait
+	}
+	if job.Telemetry {
+		config.Cluster.TracerProvider, config.Cluster.MeterProvider = newTelemetry()
+	}
+	handler := handle(keyweir.RawTopic(job.Topic), h, job.Decode)
+	if job.JSON {
+		handler = handle(keyweir.ExternalTopic[trial.Event](job.Topic, entity), h, func(e trial.Event) trial.Event { return e })
+	}
+	c, err := consumer.New(config, handler)
+	if err != nil {
+		return err
+	}
+	return c.Run(ctx)
+}
+
+func handle[V any](topic keyweir.Topic[string, V], h *trial.Handler, event func(V) trial.Event) consumer.Handler {
+	if h.Spec.Batch == 0 {
+		return consumer.Handle(topic, func(_ context.Context, m consumer.Message[string, V]) error {
+			return h.Handle(event(m.Value))
+		})
+	}
+	return consumer.HandleBatch(topic, consumer.Batch{MaxRecords: h.Spec.Batch}, func(_ context.Context, batch []consumer.Message[string, V]) error {
+		h.HandleBatch(len(batch), func(i int) trial.Event { return event(batch[i].Value) })
+		return nil
+	})
+}

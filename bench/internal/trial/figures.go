@@ -1,0 +1,25 @@
+package trial
+
+// Metric names a figure, with its unit.
+type Metric string
+
+// The metrics. Each kind of trial reports some of them.
+const (
+	Rate        Metric = "records/s"
+	HealthyRate Metric = "healthy records/s" // of keys that never fail
+	CPU         Metric = "CPU ns/record"
+	Allocs      Metric = "allocs/record"
+	AllocBytes  Metric = "bytes/record"
+	Heap        Metric = "live heap MiB"
+	P50         Metric = "p50 ms"
+	P99         Metric = "p99 ms"
+	Unfinished  Metric = "unfinished" // timed records still waiting at the end, which makes P99 a lower bound
+	IdleCPU     Metric = "idle CPU %"
+	Repeats     Metric = "repeats"
+	StayGap     Metric = "gap, stayed ms"
+	MoveGap     Metric = "gap, moved ms"
+	Unevenness  Metric = "off even share %" // of the member furthest from it
+)
+
+// Figures are the results of one trial.
+type Figures map[Metric]float64

@@ -1,0 +1,63 @@
+package trial
+
+import "math/rand/v2"
+
+// chainSpacing gives each partition's chain a cache line of its own in the ledger.
+const chainSpacing = 16
+
+// Stream is the sequence of records that a Data stands for. It is the same on
+// every run.
+type Stream struct {
+	Data
+	keys, seqs []uint32
+}
+
+// NewStream generates the stream. It opens with one record for each partition,
+// which lets a live trial see that its consumer is ready.
+func NewStream(d Data) *Stream {
+	s := &Stream{Data: d, keys: make([]uint32, d.Records), seqs: make([]uint32, d.Records)}
+	random := rand.New(rand.NewPCG(2, 2))
+	zipf := rand.NewZipf(random, 1.1, 1, uint64(d.Keys-1))
+	next := make([]uint32, d.Chains())
+	for id := range d.Records {
+		switch {
+		case id < d.Partitions || d.Spread == Distinct:
+			s.keys[id] = uint32(id % d.Keys)
+		case d.Spread == Zipf:
+			s.keys[id] = uint32(zipf.Uint64())
+		case d.Spread == Hot && random.IntN(5) == 0:
+			s.keys[id] = 0
+		default:
+			s.keys[id] = random.Uint32N(uint32(d.Keys))
+		}
+		s.seqs[id] = next[s.chain(id)]
+		next[s.chain(id)]++
+	}
+	return s
+}
+
+// Chains returns one more than the highest Event.Chain.
+func (d *Data) Chains() int {
+	if d.PartitionChains {
+		return d.Partitions * chainSpacing
+	}
+	return d.Keys
+}
+
+// Key returns the number of a record's key.
+func (s *Stream) Key(id int) uint32 { return s.keys[id] }
+
+// Partition returns a record's partition.
+func (s *Stream) Partition(id int) int32 { return int32(s.keys[id] % uint32(s.Partitions)) }
+
+// Event returns a record's value, without padding.
+func (s *Stream) Event(id int) Event {
+	return Event{ID: uint32(id), Chain: s.chain(id), Seq: s.seqs[id], Marks: Marks(uint32(id), s.keys[id])}
+}
+
+func (s *Stream) chain(id int) uint32 {
+	if s.PartitionChains {
+		return uint32(s.Partition(id)) * chainSpacing
+	}
+	return s.keys[id]
+}

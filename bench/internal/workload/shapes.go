@@ -1,0 +1,99 @@
+package workload
+
+import (
+	"slices"
+	"time"
+
+	"github.com/keyweir/keyweir/bench/internal/trial"
+)
+
+// flat is how much a cost for each record may grow at ten times the size.
+const flat = 1.25
+
+// tenfold compares keyweir with itself on a tenth of the records.
+func tenfold(name, about string, spec trial.Spec, shrink func(*trial.Spec)) Workload {
+	tenth := func(metric trial.Metric) Measure { return Figure("keyweir/tenth", metric) }
+	return Workload{
+		Name: name, Group: "shapes", About: about, Columns: append(slices.Clone(costColumns), trial.Heap),
+		Entrants: slices.Concat(enter(spec, "keyweir"), enter(with(spec, shrink), "keyweir/tenth"), enter(spec, "bare")),
+		Targets: []Target{
+			atMost(flat, "time a record ÷ that at a tenth", Ratio(tenth(trial.Rate), own(trial.Rate))),
+			atMost(flat, "bytes allocated a record ÷ those at a tenth", Ratio(own(trial.AllocBytes), tenth(trial.AllocBytes))),
+		},
+	}
+}
+
+func growth(z Size) Workload {
+	return tenfold("size-10x", "The cheap workload against a tenth of it.", cheapSpec(z), func(s *trial.Spec) { s.Records /= 10 })
+}
+
+// shapes varies the cheap workload one way at a time. They have no targets of
+// their own: the ratio to the bare loop shows where keyweir's cost changes.
+func shapes(z Size) []Workload {
+	base := with(cheapSpec(z), func(s *trial.Spec) { s.Records = z.scaled(1_000_000) })
+	one := func(name, about string, change func(*trial.Spec)) Workload {
+		spec, peer := with(base, change), "bare"
+		if spec.Protocol == trial.Share {
+			peer = "poll-and-wait"
+		}
+		return Workload{
+			Name: name, Group: "shapes", About: "As cheap, " + about + ".", Columns: append(slices.Clone(costColumns), trial.Heap),
+			Entrants: enter(spec, "keyweir", peer),
+		}
+	}
+	asJSON := func(s *trial.Spec) { s.JSON, s.Records = true, z.scaled(300_000) }
+	list := []Workload{
+		one("raw-batch", "in batches of 500", func(s *trial.Spec) { s.Batch = 500 }),
+		one("unordered", "with no ordering", func(s *trial.Spec) { s.Order = trial.Unordered }),
+		one("kip848", "in a KIP-848 group", func(s *trial.Spec) { s.Protocol = trial.KIP848 }),
+		one("by-partition", "ordered by partition", func(s *trial.Spec) { s.Order, s.PartitionChains = trial.ByPartition, true }),
+		one("json", "with JSON values", asJSON),
+		one("json-batch", "with JSON values in batches of 500", func(s *trial.Spec) { asJSON(s); s.Batch = 500 }),
+		one("share", "in a share group", func(s *trial.Spec) {
+			s.Protocol, s.Order, s.PollRecords = trial.Share, trial.Unordered, 2000
+			s.Records, s.BatchBytes, s.Window = z.scaled(300_000), 16<<10, max(z.Window, time.Second)
+		}),
+		one("partitions-1", "on one partition", func(s *trial.Spec) { s.Partitions = 1 }),
+		one("partitions-1000", "on 1,000 partitions", func(s *trial.Spec) { s.Partitions = 1000 }),
+		one("keys-1", "with one key", func(s *trial.Spec) { s.Keys = 1 }),
+		one("values-1mb", "with 1 MB values", func(s *trial.Spec) { megabytes(s, max(24, z.scaled(700))) }),
+		one("headers-20", "with 20 headers", func(s *trial.Spec) { s.Headers, s.Records = 20, z.scaled(300_000) }),
+	}
+	for _, codec := range []string{"gzip", "snappy", "lz4", "zstd"} {
+		list = append(list, one(codec, "compressed with "+codec, func(s *trial.Spec) { s.Codec = codec }))
+	}
+	distinct := with(base, func(s *trial.Spec) {
+		s.Records, s.Keys, s.Spread, s.ValueBytes = z.scaled(10_000_000), z.scaled(10_000_000), trial.Distinct, 32
+	})
+	return append(list, tenfold("keys-10m", "As cheap, with small values and a new key for each record, against a tenth of it.",
+		distinct, func(s *trial.Spec) { s.Records, s.Keys = s.Records/10, s.Keys/10 }))
+}
+
+func megabytes(s *trial.Spec, records int) {
+	s.Records, s.ValueBytes, s.BatchBytes = records, 1_000_000, 1_040_000
+}
+
+// memory puts a slow handler behind a backlog of ten times the buffer.
+func memory(z Size) []Workload {
+	buffer := max(1<<20, z.scaled(defaultBuffer))
+	one := func(name, about string, valueBytes int, change func(*trial.Spec)) Workload {
+		spec := with(steadySpec(z), func(s *trial.Spec) {
+			s.Data = plain(10*buffer/valueBytes, 12)
+			s.ValueBytes, s.BufferBytes, s.Concurrency, s.Delay = valueBytes, buffer, 16, 5*time.Millisecond
+			s.Window = z.Window / 2
+			change(s)
+			s.Records = max(s.Records, z.backlog(int(time.Duration(s.Concurrency)*time.Second/s.Delay)))
+		})
+		return Workload{
+			Name: name, Group: "memory", About: "A slow handler behind ten times the buffer" + about + ".",
+			Columns: []trial.Metric{trial.Heap, trial.Rate}, Entrants: enter(spec, "keyweir", "bare"),
+			Targets: []Target{atMost(2*float64(buffer)/(1<<20)+32, "live heap, MiB (twice the buffer + 32)", own(trial.Heap))},
+		}
+	}
+	return []Workload{
+		one("memory-backlog", "", 1000, func(*trial.Spec) {}),
+		one("memory-1mb", ", in 1 MB records", 1_000_000, func(s *trial.Spec) { megabytes(s, s.Records); s.Delay = 250 * time.Millisecond }),
+		one("memory-compressed", ", compressed 100:1 or more", 10_000, func(s *trial.Spec) { s.Codec, s.Blank, s.BatchBytes = "zstd", true, 1_000_000 }),
+		one("memory-partitions", ", on 1,000 partitions", 1000, func(s *trial.Spec) { s.Partitions = 1000 }),
+	}
+}
