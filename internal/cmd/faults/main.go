@@ -1,0 +1,130 @@
+//go:build unix
+
+// Command faults runs keyweir consumers through restarts, kills, freezes and
+// network cuts on three-node Apache Kafka, and checks what their handlers saw.
+//
+//	go run ./internal/cmd/faults -short
+//
+// It prints a report in Markdown. The exit code is 1 if a promise was broken,
+// and 2 if the run could not be made. It needs Java 17 or later and, the first
+// time, Maven.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"unicode"
+
+	"github.com/keyweir/keyweir/internal/faults"
+)
+
+// A scenario's share of the default run.
+const (
+	recordsEach = 62_500
+	faultsEach  = 14
+)
+
+func main() {
+	if spec := os.Getenv(faults.MemberVariable); spec != "" {
+		if err := faults.RunMember(spec); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+		return
+	}
+	opts, keep, err := parse(os.Args[1:])
+	passed := false
+	if err == nil {
+		passed, err = run(opts, keep)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "faults:", err)
+		os.Exit(2)
+	}
+	if !passed {
+		os.Exit(1)
+	}
+}
+
+func parse(args []string) (opts faults.Options, keep bool, err error) {
+	flags := flag.NewFlagSet("faults", flag.ExitOnError)
+	flags.Uint64Var(&opts.Seed, "seed", 1, "seed of the faults and the records")
+	flags.IntVar(&opts.Records, "records", 0, fmt.Sprintf("least number of records in all (default %d for each mode and flavour)", recordsEach))
+	flags.IntVar(&opts.Faults, "faults", 0, fmt.Sprintf("least number of faults in all (default %d for each mode and flavour)", faultsEach))
+	mode := flags.String("mode", "", fmt.Sprintf("`list` from %v (default all)", faults.Modes))
+	flavour := flags.String("flavour", "", fmt.Sprintf("`list` of handlers from %v (default all)", faults.Flavours))
+	short := flags.Bool("short", false, "run only four pairings, which have every mode and flavour")
+	flags.BoolVar(&keep, "keep", false, "keep the histories and logs of a run that passes")
+	_ = flags.Parse(args) // it exits on an error
+
+	modes, modeErr := choose("-mode", *mode, faults.Modes)
+	flavours, flavourErr := choose("-flavour", *flavour, faults.Flavours)
+	switch {
+	case flags.NArg() > 0:
+		err = fmt.Errorf("unexpected argument %q: separate a list with commas", flags.Arg(0))
+	case opts.Records < 0 || opts.Faults < 0:
+		err = errors.New("-records and -faults cannot be negative")
+	}
+	if opts.Scenarios = faults.Scenarios(modes, flavours); *short {
+		opts.Scenarios = opts.Scenarios[:min(len(opts.Scenarios), faults.AtOnce)]
+	}
+	if opts.Records == 0 {
+		opts.Records = recordsEach * len(opts.Scenarios)
+	}
+	if opts.Faults == 0 {
+		opts.Faults = faultsEach * len(opts.Scenarios)
+	}
+	return opts, keep, errors.Join(err, modeErr, flavourErr)
+}
+
+// choose returns the names in list, or all if it is empty.
+func choose[T ~string](flagName, list string, all []T) (chosen []T, err error) {
+	for name := range strings.FieldsFuncSeq(strings.ToLower(list), func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
+		one := T(strings.ReplaceAll(name, "-", ""))
+		if !slices.Contains(all, one) {
+			return nil, fmt.Errorf("%s has %q: choose from %v", flagName, name, all)
+		}
+		if !slices.Contains(chosen, one) {
+			chosen = append(chosen, one)
+		}
+	}
+	if len(chosen) == 0 {
+		return all, nil
+	}
+	return chosen, nil
+}
+
+func run(opts faults.Options, keep bool) (passed bool, err error) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	if opts.Dir, err = os.MkdirTemp("", "keyweir-faults-"); err != nil {
+		return false, err
+	}
+	log, err := os.Create(filepath.Join(opts.Dir, "faults.log"))
+	if err != nil {
+		return false, err
+	}
+	defer func() { _ = log.Close() }()
+	opts.Log = slog.New(slog.NewTextHandler(io.MultiWriter(os.Stderr, log), nil))
+	opts.Log.Info("starting Kafka", "seed", opts.Seed, "dir", opts.Dir)
+
+	report, err := faults.Run(ctx, opts)
+	if len(report.Results) > 0 {
+		fmt.Print(report)
+	}
+	if passed = err == nil && report.Passed(); passed && !keep {
+		return true, os.RemoveAll(opts.Dir)
+	}
+	fmt.Fprintln(os.Stderr, "faults: the histories and logs are in", opts.Dir)
+	return passed, err
+}

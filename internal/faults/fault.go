@@ -1,0 +1,108 @@
+package faults
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	session        = 3 * time.Second // also a share group's lock
+	commitInterval = 250 * time.Millisecond
+	drainTimeout   = 3 * time.Second
+
+	// commitLag is the oldest work that a fault may cause to be repeated. A
+	// group is left alone for this long before each fault that may cause any.
+	commitLag = 1500 * time.Millisecond
+)
+
+// Kind is a kind of fault.
+type Kind string
+
+// The clean kinds, which must repeat nothing.
+const (
+	RollingRestart Kind = "rolling restart"
+	FullRestart    Kind = "restart of all members"
+	ScaleUp        Kind = "scale up"
+	ScaleDown      Kind = "scale down"
+	ShortFreeze    Kind = "SIGSTOP within the session"
+)
+
+// The kinds that may repeat their victims' latest work.
+const (
+	Kill            Kind = "SIGKILL"
+	KillInRebalance Kind = "SIGKILL as another joins"
+	Freeze          Kind = "SIGSTOP past the session"
+	Cut             Kind = "cut, one member"
+	CutAll          Kind = "cut, all members"
+	BlackHole       Kind = "black hole, one member"
+	BlackHoleAll    Kind = "black hole, all members"
+	StopCutOff      Kind = "SIGTERM in a black hole"
+	CoordinatorKill Kind = "coordinator killed"
+	BrokerKill      Kind = "other broker killed"
+)
+
+var (
+	cleanKinds  = []Kind{RollingRestart, FullRestart, ScaleUp, ScaleDown, ShortFreeze}
+	memberKinds = []Kind{Kill, KillInRebalance, Freeze, Cut, CutAll, BlackHole, BlackHoleAll, StopCutOff}
+	brokerKinds = []Kind{CoordinatorKill, BrokerKill}
+)
+
+func (k Kind) clean() bool { return slices.Contains(cleanKinds, k) }
+
+// Fault is an entry in a group's log of faults, which never overlap.
+type Fault struct {
+	Kind    Kind
+	Victims []string
+	Start   time.Time
+	Healed  time.Time // the victims are dead, thawed or connected again
+	Settled time.Time // every member and partition has handled new records since
+	Parked  bool      // a key was parked at the start
+}
+
+func (f *Fault) hit(member string) bool { return slices.Contains(f.Victims, member) }
+
+// faultLog is in order of time.
+type faultLog []Fault
+
+// excuse returns the index of the fault that may have kept a finished call from
+// being committed, or -1. That takes a victim's call, from the moments before
+// the fault or during it. Work from before the previous fault had settled is
+// never excused, so a crash cannot answer for the clean handover before it.
+func (log faultLog) excuse(finished *Call, repeatedAt time.Time) int {
+	for i := range log {
+		f := &log[i]
+		from := f.Start.Add(-commitLag)
+		if i > 0 && log[i-1].Settled.After(from) {
+			from = log[i-1].Settled
+		}
+		if !f.Kind.clean() && f.hit(finished.Member) && repeatedAt.After(f.Start) &&
+			finished.End.After(from) && finished.Start.Before(f.Healed) {
+			return i
+		}
+	}
+	return -1
+}
+
+// last returns the index of the last fault to start before at, or -1.
+func (log faultLog) last(at time.Time) int {
+	i, _ := slices.BinarySearchFunc(log, at, func(f Fault, at time.Time) int { return f.Start.Compare(at) })
+	return i - 1
+}
+
+// killed reports whether the member had been killed by then.
+func (log faultLog) killed(member string, by time.Time) bool {
+	return slices.ContainsFunc(log, func(f Fault) bool {
+		return (f.Kind == Kill || f.Kind == KillInRebalance) && f.hit(member) && f.Start.Before(by)
+	})
+}
+
+// frozen returns the freeze past the session in which the member was at that time.
+func (log faultLog) frozen(member string, at time.Time) *Fault {
+	if i := log.last(at); i >= 0 && log[i].Kind == Freeze && log[i].hit(member) && at.Before(log[i].Healed.Add(thawGrace)) {
+		return &log[i]
+	}
+	return nil
+}
+
+// thawGrace is how long a thawed member has to end the calls that it was frozen in.
+const thawGrace = 500 * time.Millisecond

@@ -1,0 +1,214 @@
+//go:build unix
+
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"syscall"
+	"time"
+)
+
+const (
+	usualMembers = 3
+	stopLimit    = drainTimeout + 10*time.Second // promise 8
+	// patience is how long a group may go without settling, or without finishing
+	// a record of its backlog, before it counts as hung.
+	patience = 45 * time.Second
+)
+
+// group is one scenario's members, and what has happened to them. One goroutine
+// at a time uses it.
+type group struct {
+	*bed
+	scenario Scenario
+	epoch    time.Time
+	load     *load
+
+	all, live []*process
+	faults    []Fault
+	finished  map[Place]bool
+	badExits  []string
+	err       error // why it was abandoned
+}
+
+func (g *group) add() error {
+	name := fmt.Sprintf("%v-%02d", g.scenario, len(g.all)+1)
+	p, err := startProcess(g.dir, memberSpec{name, g.scenario, g.cluster.Brokers(), g.epoch})
+	if err == nil {
+		g.all, g.live = append(g.all, p), append(g.live, p)
+	}
+	return err
+}
+
+func (g *group) drop(p *process) {
+	g.live = slices.DeleteFunc(slices.Clone(g.live), func(other *process) bool { return other == p })
+}
+
+// stop sends SIGTERM. A member that cannot reach the brokers may exit with the
+// code for an error, but must be just as prompt.
+func (g *group) stop(cutOff bool, members ...*process) {
+	began := time.Now()
+	for _, p := range members {
+		p.signal(syscall.SIGTERM)
+	}
+	for _, p := range members {
+		g.drop(p)
+		switch {
+		case !p.endsWithin(stopLimit - time.Since(began)):
+			p.dump()
+			g.badExits = append(g.badExits, fmt.Sprintf("%s was still running %v after SIGTERM at %s", p.name, stopLimit, clock(began)))
+		case p.exit != nil && (!cutOff || p.cmd.ProcessState.ExitCode() != 1):
+			g.badExits = append(g.badExits, fmt.Sprintf("%s after SIGTERM at %s: %v", p.name, clock(began), p.exit))
+		}
+	}
+}
+
+// follow returns the calls that have ended since it last ran.
+func (g *group) follow() (ended []*Call, err error) {
+	for _, p := range g.all {
+		calls, err := p.history.advance()
+		if err != nil {
+			return nil, err
+		}
+		ended = append(ended, calls...)
+	}
+	for _, call := range ended {
+		for i, place := range call.Records {
+			if call.did(i) {
+				g.finished[place] = true
+			}
+		}
+	}
+	for _, p := range g.live {
+		select {
+		case <-p.exited:
+			return nil, fmt.Errorf("%s exited unasked: %v", p.name, p.cmd.ProcessState)
+		default:
+		}
+	}
+	return ended, nil
+}
+
+// settle waits until every member and every partition has finished a record that
+// was acknowledged after the call.
+func (g *group) settle(ctx context.Context) error {
+	began := time.Now()
+	_, fresh, _ := g.load.acknowledged()
+	waiting := map[any]bool{}
+	for partition := range int32(partitions) {
+		waiting[partition] = true
+	}
+	for _, p := range g.live {
+		waiting[p.name] = true
+	}
+	for len(waiting) > 0 {
+		if time.Since(began) > patience {
+			return fmt.Errorf("no new record was finished in %v from %s by these members or partitions: %v", patience, clock(began), waiting)
+		}
+		if err := sleep(ctx, 50*time.Millisecond); err != nil {
+			return err
+		}
+		ended, err := g.follow()
+		if err != nil {
+			return err
+		}
+		for _, call := range ended {
+			for i, place := range call.Records {
+				if call.did(i) && call.Start.After(began) && place.Offset >= fresh[place.Partition] {
+					delete(waiting, place.Partition)
+					delete(waiting, call.Member)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// drain waits until every record is finished, or none has been for too long.
+// The rest are for the checker to report.
+func (g *group) drain(ctx context.Context) error {
+	for _, p := range g.live {
+		p.signal(syscall.SIGUSR1)
+	}
+	sent, _, err := g.load.acknowledged()
+	if err != nil {
+		return err
+	}
+	left := slices.Clone(sent)
+	for progress := time.Now(); len(left) > 0; {
+		if time.Since(progress) > patience {
+			return fmt.Errorf("%d records were still unfinished %v after the last progress", len(left), patience)
+		}
+		if err := sleep(ctx, 500*time.Millisecond); err != nil {
+			return err
+		}
+		if _, err := g.follow(); err != nil {
+			return err
+		}
+		letters, err := g.letters(ctx)
+		if err != nil {
+			return err
+		}
+		for _, l := range letters {
+			g.finished[l.Place] = true
+		}
+		before := len(left)
+		if left = slices.DeleteFunc(left, func(s Sent) bool { return g.finished[s.Place] }); len(left) < before {
+			progress = time.Now()
+		}
+	}
+	g.stop(false, g.live...)
+	return nil
+}
+
+func (g *group) letters(ctx context.Context) ([]Letter, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return readLetters(ctx, g.cluster.DirectBrokers(), lettersTopic(g.scenario))
+}
+
+// attempt runs do unless the group has been abandoned, and abandons it if do fails.
+func (g *group) attempt(do func() error) {
+	if g.err != nil {
+		return
+	}
+	if g.err = do(); g.err == nil {
+		return
+	}
+	g.log.Error("abandoned", "group", g.scenario, "error", g.err)
+	for _, p := range g.live {
+		p.dump()
+	}
+	g.live = nil
+}
+
+// judge runs when no member is left.
+func (g *group) judge(ctx context.Context) (Result, error) {
+	_, err := g.follow()
+	letters, lettersErr := g.letters(ctx)
+	sent, _, _ := g.load.acknowledged()
+	e := Evidence{Unordered: g.scenario.Mode == Share, Sent: sent, Letters: letters, Faults: g.faults}
+	for _, p := range g.all {
+		e.Calls = append(e.Calls, p.history.calls...)
+		_ = p.file.Close()
+	}
+	r := Result{Scenario: g.scenario, Records: len(sent), Faults: g.faults, Verdict: Check(e)}
+	for _, exit := range g.badExits {
+		r.violate(BadExit, "%s", exit)
+	}
+	if g.err != nil {
+		r.violate(Incomplete, "%v", g.err)
+	}
+	return r, errors.Join(err, lettersErr)
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,133 @@
+package faults
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/keyweir/keyweir"
+	"github.com/keyweir/keyweir/consumer"
+	"github.com/keyweir/keyweir/keying"
+)
+
+// job is a record's value. It tells the handler how to behave.
+type job struct {
+	Takes     time.Duration `json:"takes"`
+	Failures  int           `json:"failures,omitempty"` // attempts that fail
+	Poison    bool          `json:"poison,omitempty"`   // every attempt fails
+	Permanent bool          `json:"permanent,omitempty"`
+	Padding   string        `json:"padding"`
+}
+
+type message = consumer.Message[string, job]
+
+const (
+	stuckKey = "stuck"
+	hotKey   = "hot"
+
+	// callFormat starts a handler's errors, so that a dead letter names its call.
+	callFormat = "call %d of %s "
+)
+
+// handler does what jobs and the clock tell it to, and writes its history.
+type handler struct {
+	memberSpec
+	history *historyWriter
+	calm    atomic.Bool // the spells are over
+}
+
+func (h *handler) route() consumer.Handler {
+	topic := keyweir.ExternalTopic[job](h.Scenario.String(), keying.String[string]("key"))
+	if h.Scenario.Flavour == Batches {
+		return consumer.HandleBatch(topic, consumer.Batch{MaxRecords: 25, MaxWait: 20 * time.Millisecond}, h.handle)
+	}
+	return consumer.Handle(topic, func(ctx context.Context, m message) error {
+		err := h.handle(ctx, []message{m})
+		if each, ok := errors.AsType[consumer.BatchErrors](err); ok {
+			return each[0]
+		}
+		return err
+	})
+}
+
+func (h *handler) handle(ctx context.Context, batch []message) error {
+	began := time.Now()
+	places, takes := make([]Place, len(batch)), time.Duration(0)
+	for i, m := range batch {
+		places[i], takes = Place{m.Partition, m.Offset}, max(takes, h.takes(m))
+	}
+	number := h.history.start(began, places)
+	outcomes := bytes.Repeat([]byte{failed}, len(batch))
+	defer func() { h.history.end(number, outcomes) }()
+
+	select {
+	case <-time.After(takes):
+	case <-ctx.Done():
+	}
+	if ctx.Err() != nil {
+		outcomes = bytes.Repeat([]byte{cancelled}, len(batch))
+		return ctx.Err()
+	}
+	failure := fmt.Errorf(callFormat+"failed", number, h.Name)
+	if h.Scenario.Flavour == Failing && h.spell(time.Second, 9*time.Second) {
+		return consumer.Unavailable(failure)
+	}
+	for _, m := range batch {
+		if m.Value.Poison && !m.Value.Permanent {
+			return failure // of the whole batch
+		}
+	}
+	each, held := consumer.BatchErrors{}, map[string]bool{}
+	for i, m := range batch {
+		switch {
+		case held[m.Key]:
+		case m.Value.Permanent:
+			each[i] = consumer.Permanent(failure)
+		case m.Attempt <= m.Value.Failures:
+			each[i] = failure
+		case m.Key == stuckKey && h.stuck():
+			each[i] = consumer.RetryAfter(300*time.Millisecond, failure)
+		default:
+			outcomes[i] = done
+			continue
+		}
+		held[m.Key] = h.Scenario.Mode != Share
+	}
+	if len(each) > 0 {
+		return each
+	}
+	return nil
+}
+
+// takes makes the hot key fall behind and catch up by turns.
+func (h *handler) takes(m message) time.Duration {
+	if m.Key == hotKey && h.spell(30*time.Second, 37*time.Second) {
+		return 100 * time.Millisecond
+	}
+	return m.Value.Takes
+}
+
+func (h *handler) stuck() bool {
+	if h.Scenario.Mode == Share { // where an unfinished record soon stops its partition
+		return h.spell(2*time.Second, 11*time.Second)
+	}
+	return h.spell(50*time.Second, 57*time.Second)
+}
+
+// spell is true at the start of each period, for all members at once.
+func (h *handler) spell(length, period time.Duration) bool {
+	return !h.calm.Load() && time.Since(h.Epoch)%period < length
+}
+
+// memberSpec is what a member process is told.
+type memberSpec struct {
+	Name     string
+	Scenario Scenario
+	Brokers  []string
+	Epoch    time.Time // from which spells are timed
+}
+
+func lettersTopic(s Scenario) string { return s.String() + ".dlq" }

@@ -1,0 +1,150 @@
+//go:build unix
+
+package faults
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"syscall"
+	"time"
+)
+
+// apply runs one fault, and waits for the group to settle.
+func (g *group) apply(ctx context.Context, s step) error {
+	switch {
+	case s.kind == ScaleUp && len(g.live) > usualMembers+1:
+		s.kind = ScaleDown
+	case s.kind == ScaleDown && len(g.live) < usualMembers:
+		s.kind = ScaleUp
+	}
+	f, err := g.begin(ctx, s.kind)
+	if err != nil {
+		return err
+	}
+	if s.kind.clean() {
+		err = g.handOver(ctx, s)
+	} else {
+		err = g.harm(ctx, s, f)
+	}
+	return cmp.Or(err, g.end(ctx, f, err == nil))
+}
+
+// begin leaves the group alone for long enough to keep the last fault's repeats
+// apart from this one's, and logs the fault.
+func (g *group) begin(ctx context.Context, kind Kind) (*Fault, error) {
+	quiet := commitLag
+	if kind.clean() {
+		quiet = 2 * commitInterval
+	}
+	if err := sleep(ctx, quiet); err != nil {
+		return nil, err
+	}
+	if _, err := g.follow(); err != nil {
+		return nil, err
+	}
+	parked := slices.ContainsFunc(g.live, func(p *process) bool { return p.history.parked > 0 })
+	g.faults = append(g.faults, Fault{Kind: kind, Start: time.Now(), Parked: parked})
+	return &g.faults[len(g.faults)-1], nil
+}
+
+func (g *group) end(ctx context.Context, f *Fault, wait bool) (err error) {
+	if f.Healed.IsZero() {
+		f.Healed = time.Now()
+	}
+	if wait {
+		err = g.settle(ctx)
+	}
+	f.Settled = time.Now()
+	g.log.Info(string(f.Kind), "group", g.scenario, "victims", f.Victims, "start", clock(f.Start), "healed", clock(f.Healed),
+		"settled in", f.Settled.Sub(f.Healed).Round(time.Millisecond))
+	return err
+}
+
+func (g *group) handOver(ctx context.Context, s step) error {
+	victim := g.live[s.victim%len(g.live)]
+	switch s.kind {
+	case ScaleUp:
+		return g.add()
+	case ScaleDown:
+		g.stop(false, victim)
+	case ShortFreeze:
+		return freeze(ctx, victim, between(session/10, session/3, s.jitter))
+	case FullRestart:
+		g.stop(false, g.live...)
+		for range usualMembers {
+			if err := g.add(); err != nil {
+				return err
+			}
+		}
+	case RollingRestart:
+		// The replacement joins as the old member leaves, or just after.
+		for _, old := range g.live {
+			if s.jitter < 0.5 {
+				g.stop(false, old)
+			}
+			if err := g.add(); err != nil {
+				return err
+			}
+			if s.jitter >= 0.5 {
+				g.stop(false, old)
+			}
+			if err := g.settle(ctx); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (g *group) harm(ctx context.Context, s step, f *Fault) error {
+	victim := g.live[s.victim%len(g.live)]
+	f.Victims = []string{victim.name}
+	if s.kind == CutAll || s.kind == BlackHoleAll {
+		f.Victims = g.names()
+	}
+	switch s.kind {
+	case Kill:
+		g.drop(victim)
+		victim.kill()
+		f.Healed = time.Now()
+		return g.add()
+	case KillInRebalance:
+		err := cmp.Or(g.add(), sleep(ctx, between(50*time.Millisecond, 700*time.Millisecond, s.jitter)))
+		g.drop(victim)
+		victim.kill()
+		return err
+	case Freeze:
+		return freeze(ctx, victim, between(session+time.Second, session+2*time.Second, s.jitter))
+	case StopCutOff:
+		g.network.set(blackHoled, victim.name)
+		defer g.network.set(connected, victim.name)
+		g.stop(true, victim)
+		return g.add()
+	case Cut, CutAll:
+		g.network.set(severed, f.Victims...)
+	case BlackHole, BlackHoleAll:
+		g.network.set(blackHoled, f.Victims...)
+	}
+	// Some cuts end before the member gives up, some before the group does, and
+	// most after both.
+	defer g.network.set(connected, f.Victims...)
+	return sleep(ctx, between(session/2, 2*session, s.jitter))
+}
+
+func (g *group) names() (names []string) {
+	for _, p := range g.live {
+		names = append(names, p.name)
+	}
+	return names
+}
+
+func freeze(ctx context.Context, p *process, d time.Duration) error {
+	p.signal(syscall.SIGSTOP)
+	defer p.signal(syscall.SIGCONT)
+	return sleep(ctx, d)
+}
+
+func between(least, most time.Duration, jitter float64) time.Duration {
+	return least + time.Duration(float64(most-least)*jitter)
+}

@@ -1,0 +1,89 @@
+//go:build unix
+
+package faults
+
+import (
+	"context"
+	"encoding/json"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/keyweir/keyweir"
+	"github.com/keyweir/keyweir/consumer"
+	"github.com/keyweir/keyweir/rebalance"
+	"github.com/keyweir/keyweir/share"
+)
+
+// MemberVariable is set in the environment of the copies of the program that
+// [Run] starts. A program that finds it must call [RunMember] with its value.
+const MemberVariable = "KEYWEIR_FAULTS_MEMBER"
+
+// RunMember consumes until SIGTERM, with its history on standard output and its
+// log on standard error. SIGUSR1 ends the handler's outages and stuck spells.
+func RunMember(spec string) error {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	calm, stopCalm := signal.NotifyContext(context.Background(), syscall.SIGUSR1)
+	defer stopCalm()
+	h := &handler{history: &historyWriter{out: os.Stdout}}
+	context.AfterFunc(calm, func() { h.calm.Store(true) })
+	if err := json.Unmarshal([]byte(spec), &h.memberSpec); err != nil {
+		return err
+	}
+	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	c, err := consumer.New(h.config(log), h.route())
+	if err != nil {
+		return err
+	}
+	go observe(c, h.history, log)
+	return c.Run(ctx)
+}
+
+func (m memberSpec) config(log *slog.Logger) consumer.Config {
+	cfg := consumer.Config{
+		Cluster:      keyweir.Cluster{Brokers: m.Brokers, Logger: log, Options: []kgo.Opt{kgo.ClientID(m.Name)}},
+		Group:        m.Scenario.String(),
+		DrainTimeout: drainTimeout,
+		Retry:        consumer.Retry{MaxAttempts: 4, InitialWait: 20 * time.Millisecond, MaxWait: 200 * time.Millisecond},
+		DeadLetter:   consumer.DeadLetter{Topic: lettersTopic(m.Scenario)},
+		Rebalance:    rebalance.Config{SessionTimeout: session, HeartbeatInterval: 300 * time.Millisecond, CommitInterval: commitInterval},
+	}
+	switch m.Scenario.Mode {
+	case Eager:
+		cfg.Rebalance.Strategies = []rebalance.Strategy{rebalance.Range}
+	case KIP848:
+		cfg.Rebalance.Protocol = rebalance.KIP848
+	case Share:
+		cfg.Rebalance, cfg.Share = rebalance.Config{}, &share.Config{}
+	}
+	if m.Scenario.Flavour == Parked {
+		cfg.BufferBytes, cfg.Retry.MaxAttempts = 256<<10, 1<<20
+	}
+	return cfg
+}
+
+// observe notes parked keys, to show that faults met them, and the process's own
+// stalls, to tell a starved machine from a fault in the consumer.
+func observe(c *consumer.Consumer, history *historyWriter, log *slog.Logger) {
+	const tick = 100 * time.Millisecond
+	for noted := 0; ; {
+		before := time.Now()
+		time.Sleep(tick)
+		if late := time.Since(before) - tick; late > 400*time.Millisecond {
+			log.Warn("this process did not run for a while", "for", late)
+		}
+		parked := 0
+		for _, p := range c.Status().Topics[0].Partitions {
+			parked += p.ParkedKeys
+		}
+		if parked != noted {
+			history.parked(parked)
+			noted = parked
+		}
+	}
+}
