@@ -17,6 +17,7 @@ import (
 
 	"github.com/keyweir/keyweir"
 	"github.com/keyweir/keyweir/internal/client"
+	"github.com/keyweir/keyweir/internal/testkafka/broker"
 )
 
 // Patience is how long a test waits for something that should happen.
@@ -53,14 +54,7 @@ func Fake(t testing.TB, opts ...kfake.Opt) *Cluster {
 	if Real() {
 		t.Skip("needs the embedded broker")
 	}
-	fake, err := kfake.NewCluster(append([]kfake.Opt{
-		kfake.GroupMinSessionTimeout(100 * time.Millisecond),
-		kfake.BrokerConfigs(map[string]string{
-			"group.consumer.heartbeat.interval.ms": "100",
-			"group.share.heartbeat.interval.ms":    "100",
-			"share.record.lock.sweep.interval.ms":  "100",
-		}),
-	}, opts...)...)
+	fake, err := broker.Embed(opts...)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -103,19 +97,9 @@ func (c *Cluster) Topic(partitions int, configs ...string) string {
 // Create creates the named topic and waits until its leaders serve it.
 func (c *Cluster) Create(name string, partitions int, configs ...string) {
 	c.t.Helper()
-	ctx := Context(c.t)
-	settings := map[string]*string{}
-	for _, config := range configs {
-		key, value, _ := strings.Cut(config, "=")
-		settings[key] = &value
+	if err := broker.CreateTopic(Context(c.t), c.Admin, name, partitions, configs...); err != nil {
+		c.t.Fatal(err)
 	}
-	if _, err := c.Admin.CreateTopic(ctx, int32(partitions), -1, settings, name); err != nil {
-		c.t.Fatalf("creating topic %s: %v", name, err)
-	}
-	Eventually(c.t, "the new topic to have leaders", func() bool {
-		ends, err := c.Admin.ListEndOffsets(ctx, name)
-		return err == nil && ends.Error() == nil && len(ends[name]) == partitions
-	})
 }
 
 // Produce writes records and waits for the broker's answer.
@@ -161,11 +145,9 @@ func (c *Cluster) Count(topic string) int {
 // Eventually waits for a state that sends no event, such as a broker's.
 func Eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	deadline := time.Now().Add(Patience)
-	for wait := time.Millisecond; !holds(); wait = min(2*wait, 50*time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-		time.Sleep(wait)
+	ctx, cancel := context.WithTimeout(context.Background(), Patience) // not the test's, which ends before its cleanups
+	defer cancel()
+	if broker.Await(ctx, holds) != nil {
+		t.Fatalf("gave up waiting for %s", what)
 	}
 }
