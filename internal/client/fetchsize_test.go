@@ -1,0 +1,71 @@
+package client_test
+
+import (
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/keyweir/keyweir/internal/client"
+)
+
+// fetchRounds has each broker fill its fetch, with records of the given size and
+// compression, and returns the limits that this leads to.
+func fetchRounds(f *client.FetchSize, rounds, brokers, recordBytes, ratio int) (total, partition int32) {
+	total, partition = f.Next(brokers)
+	for range rounds {
+		for range brokers {
+			plain := int(total) * ratio
+			f.OnFetchBatchRead(kgo.BrokerMetadata{}, "t", 0, kgo.FetchBatchMetrics{CompressedBytes: int(total), UncompressedBytes: plain, NumRecords: plain / recordBytes})
+		}
+		total, partition = f.Next(brokers)
+	}
+	return total, partition
+}
+
+func TestFetchesSettleAtWhatFitsOnceDecoded(t *testing.T) {
+	const budget = 8 << 20
+	for _, brokers := range []int{1, 3} {
+		for _, ratio := range []int{1, 10, 100} {
+			total, partition := fetchRounds(&client.FetchSize{Budget: budget}, 20, brokers, 10_000, ratio)
+			if decoded := int(total) * ratio * brokers; decoded > budget || decoded < budget*9/10 || partition != min(total, 1<<20) {
+				t.Errorf("%d brokers at %d:1: limits %d and %d decode to %d bytes, want nearly %d", brokers, ratio, total, partition, decoded, budget)
+			}
+		}
+	}
+}
+
+func TestTinyRecordsCountForTheirStructs(t *testing.T) {
+	if total, _ := fetchRounds(&client.FetchSize{Budget: 8 << 20}, 20, 1, 10, 1); total > 1<<20 {
+		t.Errorf("the limit is %d for records of 10 bytes, which take over 100 once decoded", total)
+	}
+}
+
+func TestFetchesShrinkAtOnceAndGrowInSteps(t *testing.T) {
+	f := &client.FetchSize{Budget: 8 << 20}
+	fetchRounds(f, 20, 1, 10_000, 1)
+	small, _ := fetchRounds(f, 1, 1, 10_000, 100)
+	if small > 8<<20/100 {
+		t.Errorf("the limit is %d after a round at 100:1", small)
+	}
+	if next, _ := fetchRounds(f, 1, 1, 10_000, 1); next != 2*small {
+		t.Errorf("the limit went from %d to %d, want it doubled", small, next)
+	}
+}
+
+func TestQuietSpellDoesNotWidenFetches(t *testing.T) {
+	f := &client.FetchSize{Budget: 8 << 20}
+	for range 100 {
+		if total, _ := f.Next(0); total != 64<<10 {
+			t.Fatalf("the limit is %d, want the first fetch's 64 kB", total)
+		}
+		f.Observe(kgo.FetchBatchMetrics{CompressedBytes: 100, UncompressedBytes: 100, NumRecords: 1})
+	}
+}
+
+func TestFetchLimitsStayWithinBoundsAtAnyBudget(t *testing.T) {
+	for budget, want := range map[int64]int32{0: 4 << 10, 1 << 62: 32 << 20} {
+		if total, _ := fetchRounds(&client.FetchSize{Budget: budget}, 40, 1, 1000, 1); total != want {
+			t.Errorf("a budget of %d gives a limit of %d, want %d", budget, total, want)
+		}
+	}
+}
