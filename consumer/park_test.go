@@ -18,6 +18,7 @@ import (
 
 	"github.com/keyweir/keyweir"
 	"github.com/keyweir/keyweir/consumer"
+	"github.com/keyweir/keyweir/internal/checkpoint"
 	"github.com/keyweir/keyweir/internal/client"
 	"github.com/keyweir/keyweir/internal/testkafka"
 )
@@ -238,7 +239,11 @@ func TestParkedKeyLosesNothingInACrash(t *testing.T) {
 			})
 		})
 		s.await(others)
-		s.awaitCommit(s.topic, 0, 100)
+		testkafka.Eventually(t, "a commit in which the key is far behind", func() bool {
+			offset, metadata := s.committed(s.topic, 0)
+			stored, _ := checkpoint.Decode(metadata, offset)
+			return offset == 100 && stored != nil && stored.Horizon > 5000
+		})
 		s.awaitParked(doomed.member, 1)
 		doomed.kill()
 		close(s.released)
