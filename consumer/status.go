@@ -43,6 +43,7 @@ type Status struct {
 	RereadBytes         int64 // fetched again for parked keys
 
 	// In a share group:
+	Held         int // records whose locks the member has
 	Renewals     int64
 	Redeliveries int64
 	AckFailures  int64
@@ -105,7 +106,7 @@ func (c *Consumer) Status() Status {
 		s.Rebalances, s.CommitFailures, s.CheckpointOverflows, s.RereadBytes = g.Rebalances, g.CommitFailures, g.Overflows, c.catchUp.Bytes.Load()
 	} else {
 		q := c.queue.Status()
-		joined, s.CancelledCalls = q.Joined, q.Cancelled
+		joined, s.CancelledCalls, s.Held = q.Joined, q.Cancelled, q.Held
 		s.Renewals, s.Redeliveries, s.AckFailures, s.LocksLost = q.Renewals, q.Redeliveries, q.AckFailures, q.LocksLost
 	}
 	for _, topic := range c.topics {

@@ -3,141 +3,151 @@ package share
 import (
 	"context"
 	"errors"
+	"runtime"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// franz-go's next poll accepts every record of the last one that is still
-// undecided, and no option turns that off. A member that polls while calls run
-// would lose their records in a crash. The poll finds a record's lock through
-// its Context, so the hooks below hide that until the poll has passed over the
-// record. That effect is not documented, so poll checks it on every record.
+// The member takes records from franz-go's hook as they are buffered, and polls
+// only to let the next fetch go, for two reasons.
+//
+// A poll accepts every record of the last one that is still undecided, and no
+// option turns that off, so a member that polls while calls run would lose their
+// records in a crash. The poll finds a record's lock through its Context, which
+// is therefore hidden during the poll. That effect is not documented, so it is
+// checked on every record.
+//
+// And a fetch that is not polled holds the next one back without pausing. A
+// pause takes the partitions out of the broker's share session. If the group's
+// last member then crashes, Kafka forgets that its records were delivered, and
+// one that crashes its process would do so for ever.
 
-type hiddenKey struct{}
-
-func (h clientHooks) OnFetchRecordBuffered(r *kgo.Record) {
-	r.Context = context.WithValue(context.Background(), hiddenKey{}, r.Context)
-	<-h.m.ready
-	h.m.mu.Lock()
-	defer h.m.mu.Unlock()
-	// Counting here pauses the topic before the poll starts the next fetch.
-	if in := h.m.intakes[r.Topic]; in != nil {
-		in.active++
-		h.m.applyPause(in)
-	}
-}
-
-// OnFetchRecordUnbuffered also sees the records of paused topics, which the
-// poll leaves out.
-func (h clientHooks) OnFetchRecordUnbuffered(r *kgo.Record, polled bool) {
-	m := h.m
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	switch in := m.intakes[r.Topic]; {
-	case in == nil:
-	case polled:
-		if m.polled = append(m.polled, r); m.interrupt != nil {
-			m.interrupt() // or a poll that has left them all out would go on waiting
-		}
-	default:
-		in.active--
-	}
-}
-
-// fetch is the response that a poll's records keep in memory.
+// fetch is a response, which its records keep in memory.
 type fetch struct {
 	bytes int64
 	held  int
 }
 
-func (m *Member) poll(ctx context.Context) {
-	for ctx.Err() == nil {
-		pollCtx, cancel := context.WithCancel(ctx)
-		m.mu.Lock()
-		m.interrupt = cancel
-		m.mu.Unlock()
-		fetches := m.cl.PollFetches(pollCtx)
-		cancel()
-		m.mu.Lock()
-		records := m.polled
-		m.polled = nil
-		m.mu.Unlock()
-		if !reveal(records) {
-			m.fail(errors.New("this version of franz-go would accept share records before they are handled: use the one in keyweir's go.mod, or upgrade keyweir"))
-			m.cl.MarkAcks(kgo.AckRelease)
-			return
-		}
-		for _, d := range m.hold(records) {
-			m.work.Add(d)
-		}
-		for _, e := range fetches.Errors() {
-			m.fetchFailed(e)
-		}
+func (h clientHooks) OnFetchRecordBuffered(r *kgo.Record) {
+	<-h.m.ready
+	if d := h.m.hold(r); d != nil {
+		h.m.work.Add(d)
 	}
+	signal(h.m.pollNow)
 }
 
-func reveal(records []*kgo.Record) bool {
-	for _, r := range records {
-		original, ok := r.Context.Value(hiddenKey{}).(context.Context)
-		if !ok || r.DeliveryCount() != 0 {
-			return false
-		}
-		if r.Context = original; r.DeliveryCount() == 0 {
-			return false
-		}
-	}
-	return true
+// OnFetchRecordUnbuffered runs inside a poll, and so under the member's lock.
+func (h clientHooks) OnFetchRecordUnbuffered(r *kgo.Record, _ bool) {
+	h.m.unbufferedMu.Lock()
+	defer h.m.unbufferedMu.Unlock()
+	h.m.unbuffered = append(h.m.unbuffered, r)
 }
 
-// hold takes charge of the records, and returns those that can run now.
-func (m *Member) hold(records []*kgo.Record) (ready []*Delivery) {
-	if len(records) == 0 {
-		return nil
-	}
-	now, f := time.Now(), &fetch{bytes: m.lastFetch.Load(), held: len(records)}
+// hold takes charge of a record, and returns it if it can run now.
+func (m *Member) hold(r *kgo.Record) *Delivery {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.pinned += f.bytes
-	m.worked = true
-	for _, r := range records {
-		d := &Delivery{
-			Record: r, Count: int(r.DeliveryCount()), m: m, intake: m.intakes[r.Topic], fetch: f,
-			lock: r.AcquisitionDeadline().Sub(now), since: now, active: true,
+	now := time.Now()
+	d := &Delivery{
+		Record: r, Count: int(r.DeliveryCount()), m: m, intake: m.intakes[r.Topic], fetch: m.lastFetch.Load(),
+		lock: r.AcquisitionDeadline().Sub(now), since: now, active: true,
+	}
+	d.ctx, d.cancel = context.WithCancelCause(context.WithoutCancel(m.life))
+	if earlier := m.held[d.place()]; earlier != nil {
+		m.lockLost(earlier)
+	}
+	m.held[d.place()], m.unpolled[r], m.worked = d, r.Context, true
+	d.intake.active++
+	if d.fetch.held++; d.fetch.held == 1 {
+		m.pinned += d.fetch.bytes
+	}
+	if d.Count > 1 {
+		m.counts.redeliveries.Add(1)
+	}
+	defer m.applyFlow()
+	switch {
+	case r.Attrs.IsControl():
+		d.end(kgo.AckAccept, context.Canceled)
+	case d.Count >= m.limit:
+		m.rescuing++
+		go m.rescue(d)
+	case m.stop.Err() != nil: // released with the rest
+	case d.Count >= max(2, m.limit-2):
+		m.suspect(d)
+	default:
+		return d
+	}
+	return nil
+}
+
+func (m *Member) pollWhenAsked() {
+	for {
+		select {
+		case <-m.stop.Done():
+			return
+		case <-m.pollNow:
 		}
-		d.ctx, d.cancel = context.WithCancelCause(context.WithoutCancel(m.life))
-		if earlier := m.held[d.place()]; earlier != nil {
-			m.lockLost(earlier)
-		}
-		m.held[d.place()] = d
-		if d.Count > 1 {
-			m.counts.redeliveries.Add(1)
-		}
-		switch {
-		case r.Attrs.IsControl():
-			d.end(kgo.AckAccept, context.Canceled)
-		case d.Count >= m.limit:
-			m.rescues.Go(func() { m.rescue(d) })
-		case m.stop.Err() != nil: // released with the rest
-		case d.Count >= max(2, m.limit-2):
-			m.suspect(d)
-		default:
-			ready = append(ready, d)
+		// A fetch can be polled only a moment after its last record's hook.
+		for tries := 0; m.poll() && tries < 20; tries++ {
+			if runtime.Gosched(); tries >= 10 {
+				time.Sleep(time.Millisecond)
+			}
 		}
 	}
-	return ready
+}
+
+// poll lets the next fetches go if there is room, and reports whether one is
+// still to be let go.
+func (m *Member) poll() (again bool) {
+	m.mu.Lock()
+	if m.full && len(m.unpolled) > 0 {
+		m.mu.Unlock()
+		return false
+	}
+	hidden := true
+	for r := range m.unpolled {
+		r.Context = context.Background()
+		hidden = hidden && r.DeliveryCount() == 0
+	}
+	var fetches kgo.Fetches
+	if hidden {
+		fetches = m.cl.PollFetches(nil) //nolint:staticcheck // A nil context is how franz-go polls without waiting.
+	}
+	for r, original := range m.unpolled {
+		r.Context = original
+	}
+	m.unbufferedMu.Lock()
+	for _, r := range m.unbuffered {
+		delete(m.unpolled, r)
+	}
+	m.unbuffered = nil
+	m.unbufferedMu.Unlock()
+	again = len(m.unpolled) > 0
+	m.mu.Unlock()
+
+	if !hidden {
+		m.fail(errors.New("this version of franz-go would accept share records before they are handled: use the one in keyweir's go.mod, or upgrade keyweir"))
+		return false
+	}
+	for _, e := range fetches.Errors() {
+		m.fetchFailed(e)
+	}
+	return again
 }
 
 // intake is the flow of one topic's records into the member.
 type intake struct {
-	topic     string
-	capacity  int
-	active    int // records that are on their way, waiting to start or running
-	paused    bool
-	outageAt  time.Time // when an outage was last seen
-	suspects  []*Delivery
-	suspected chan struct{}
+	topic    string
+	capacity int
+	active   int // records that are waiting to start or running
+	paused   bool
+	outageAt time.Time // when an outage was last seen
 }
+
+// hasRoom allows a quarter more than the capacity, to cover a fetch's round trip.
+// More would keep records from idle members and use up their deliveries.
+func (in *intake) hasRoom() bool { return in.active < in.capacity+in.capacity/4 }
 
 func (m *Member) reflow() {
 	for _, in := range m.intakes {
@@ -146,23 +156,36 @@ func (m *Member) reflow() {
 		if in.capacity = capacity; outage {
 			in.outageAt = time.Now()
 		}
-		m.applyPause(in)
 		m.mu.Unlock()
 	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.applyFlow()
+	signal(m.pollNow) // errors come with no hook
 }
 
-// applyPause fetches a quarter ahead of the capacity, to cover the round trip.
-// Taking more would keep records from idle members and use up their deliveries.
-func (m *Member) applyPause(in *intake) {
-	pause := in.active >= in.capacity+in.capacity/4 || len(in.suspects) > 0 ||
-		m.pinned >= m.opts.BufferBytes || m.stop.Err() != nil
-	if pause == in.paused {
-		return
+// applyFlow stops polling when no topic has room. A topic is paused only when
+// that is not enough to hold it back.
+func (m *Member) applyFlow() {
+	stopping, anyRoom := m.stop.Err() != nil, false
+	for _, in := range m.intakes {
+		anyRoom = anyRoom || in.hasRoom()
 	}
-	if in.paused = pause; pause {
-		m.cl.PauseFetchTopics(in.topic)
+	was := m.full
+	if m.full = !anyRoom || stopping || len(m.suspects) > 0 || m.pinned >= m.opts.BufferBytes; m.full && !was {
 		signal(m.flush)
-	} else {
-		m.cl.ResumeFetchTopics(in.topic)
+	} else if was && !m.full {
+		signal(m.pollNow)
+	}
+	for _, in := range m.intakes {
+		pause := stopping || in.capacity == 0 || !m.full && !in.hasRoom()
+		switch {
+		case pause && !in.paused:
+			m.cl.PauseFetchTopics(in.topic)
+			signal(m.flush)
+		case !pause && in.paused:
+			m.cl.ResumeFetchTopics(in.topic)
+		}
+		in.paused = pause
 	}
 }

@@ -18,7 +18,7 @@ var (
 // Delivery is a record on loan from the broker. It ends when it is accepted, or
 // when its context does; after that its methods do nothing.
 type Delivery struct {
-	// Record must not be changed or acknowledged.
+	// Record is for reading its data. Its Context and its methods are the member's.
 	Record *kgo.Record
 	// Count is 1 for the record's first delivery to any member.
 	Count int
@@ -74,7 +74,7 @@ func (d *Delivery) standDown() {
 	if d.tried != nil {
 		close(d.tried)
 	}
-	d.m.applyPause(d.intake)
+	d.m.applyFlow()
 }
 
 // end gives the broker the verdict, or with none just forgets the record.
@@ -103,7 +103,7 @@ func (d *Delivery) forget() {
 		d.Record.Ack(d.verdict)
 		// Acknowledgements ride on the next fetch. With none coming they would
 		// wait a second.
-		if d.intake.paused {
+		if m.full || d.intake.paused {
 			signal(m.flush)
 		}
 	}

@@ -60,7 +60,7 @@ type Work interface {
 	// and whether they are waiting out a dependency's outage.
 	Capacity(topic string) (records int, outage bool)
 
-	// Add takes a record, and must not block.
+	// Add takes a record. It must not block, and is called from several goroutines.
 	Add(d *Delivery)
 
 	// Rescue puts a record that is on its last delivery somewhere safe. It is
@@ -78,14 +78,14 @@ const fetchWait = 25 * time.Millisecond
 
 // Member is one member of a share group.
 type Member struct {
-	opts             Options
-	log              *slog.Logger
-	ran              atomic.Bool
-	flush            chan struct{}
-	answered         atomic.Int64 // Unix nanoseconds of the last heartbeat
-	lastFetch        atomic.Int64 // bytes
-	fetchLog, ackLog rate.Sometimes
-	counts           struct{ renewals, redeliveries, ackFailures, locksLost, cancelled atomic.Int64 }
+	opts                               Options
+	log                                *slog.Logger
+	ran                                atomic.Bool
+	flush, pollNow, suspected, rescued chan struct{} // signals
+	answered                           atomic.Int64  // Unix nanoseconds of the last heartbeat
+	lastFetch                          atomic.Pointer[fetch]
+	fetchLog, ackLog                   rate.Sometimes
+	counts                             struct{ renewals, redeliveries, ackFailures, locksLost, cancelled atomic.Int64 }
 
 	// Set by Run.
 	work      Work
@@ -96,16 +96,20 @@ type Member struct {
 	stop      context.Context
 	beginStop context.CancelFunc
 	rescueEnd context.Context
-	rescues   sync.WaitGroup
 
-	mu        sync.Mutex // guards the fields below, each intake and each Delivery
-	intakes   map[string]*intake
-	held      map[place]*Delivery
-	polled    []*kgo.Record
-	interrupt func() // ends the poll under way
-	pinned    int64
-	worked    bool // a record has arrived
-	failures  []error
+	unbufferedMu sync.Mutex // guards unbuffered
+	unbuffered   []*kgo.Record
+
+	mu       sync.Mutex // guards the fields below, each intake and each Delivery
+	intakes  map[string]*intake
+	held     map[place]*Delivery
+	unpolled map[*kgo.Record]context.Context // with their own contexts
+	suspects []*Delivery
+	rescuing int
+	full     bool
+	pinned   int64
+	worked   bool // a record has arrived
+	failures []error
 }
 
 // NewMember checks the options. It does not connect.
@@ -114,10 +118,12 @@ func NewMember(opts Options) (*Member, error) {
 	opts.DrainTimeout = cmp.Or(opts.DrainTimeout, 10*time.Second)
 	opts.BufferBytes = cmp.Or(opts.BufferBytes, 64<<20)
 	opts.Config.MaxHold = cmp.Or(opts.Config.MaxHold, 15*time.Minute)
-	if err := client.ValidateMember(opts.Cluster, opts.Group, opts.Topics); err != nil {
+	if err := client.ValidateMember(opts.Cluster, opts.Group, opts.Topics, opts.DrainTimeout); err != nil {
 		return nil, err
 	}
 	switch c := opts.Config; {
+	case opts.BufferBytes < 1<<10:
+		return nil, fmt.Errorf("Options.BufferBytes is %d: want at least 1024, or 0 for the default", opts.BufferBytes)
 	case c.MaxHold < renewTick:
 		return nil, fmt.Errorf("Share.MaxHold is %v: want at least %v, or 0 for the default", c.MaxHold, renewTick)
 	case c.DeliveryLimit < 0 || c.DeliveryLimit == 1:
@@ -125,11 +131,12 @@ func NewMember(opts Options) (*Member, error) {
 	}
 	m := &Member{
 		opts: opts, log: client.Logger(opts.Cluster).With("group", opts.Group),
-		flush: make(chan struct{}, 1), ready: make(chan struct{}), intakes: map[string]*intake{}, held: map[place]*Delivery{},
+		flush: make(chan struct{}, 1), pollNow: make(chan struct{}, 1), suspected: make(chan struct{}, 1), rescued: make(chan struct{}, 1),
+		ready: make(chan struct{}), unpolled: map[*kgo.Record]context.Context{}, intakes: map[string]*intake{}, held: map[place]*Delivery{},
 	}
 	m.fetchLog.Interval, m.ackLog.Interval = 15*time.Second, 5*time.Second
 	for _, topic := range opts.Topics {
-		m.intakes[topic] = &intake{topic: topic, suspected: make(chan struct{}, 1)}
+		m.intakes[topic] = &intake{topic: topic}
 	}
 	return m, nil
 }
@@ -139,6 +146,9 @@ func NewMember(opts Options) (*Member, error) {
 // It fails within seconds if it cannot start, and after that rides out broker
 // outages. A member runs once.
 func (m *Member) Run(ctx context.Context, work Work) error {
+	if work == nil {
+		return errors.New("the Work given to Run is nil")
+	}
 	if m.ran.Swap(true) {
 		return errors.New("this member has already run: make a new one")
 	}
@@ -169,16 +179,11 @@ func (m *Member) Run(ctx context.Context, work Work) error {
 	}
 	m.reflow()
 	close(m.ready)
-	var polling, loops sync.WaitGroup
-	pollCtx, endPoll := context.WithCancel(m.life)
-	defer endPoll()
-	polling.Go(func() { m.poll(pollCtx) })
-	loops.Go(m.flushWhenAsked)
-	loops.Go(func() { client.Every(m.life, renewTick, func() { m.renew(); m.reflow() }) })
-	loops.Go(m.watch)
-	for _, in := range m.intakes {
-		loops.Go(func() { m.trySuspects(in) })
+	var loops sync.WaitGroup
+	for _, loop := range []func(){m.pollWhenAsked, m.flushWhenAsked, m.trySuspects, m.watch} {
+		loops.Go(loop)
 	}
+	loops.Go(func() { client.Every(m.life, renewTick, func() { m.renew(); m.reflow() }) })
 
 	<-m.stop.Done()
 	// In any other order, a held record is charged two deliveries or none is released.
@@ -190,9 +195,7 @@ func (m *Member) Run(ctx context.Context, work Work) error {
 	}
 	<-fetchesEnded
 	_ = m.cl.FlushAcks(flushEnd) // also waits out the fetches under way; the last flush reports
-	endPoll()
-	polling.Wait()
-	m.rescues.Wait()
+	m.awaitRescues()
 	m.releaseAll()
 	if err := m.cl.FlushAcks(flushEnd); err != nil {
 		m.fail(fmt.Errorf("the last acknowledgements were not confirmed, so finished records may be delivered again: %w", context.Cause(flushEnd)))
@@ -205,6 +208,7 @@ func (m *Member) Run(ctx context.Context, work Work) error {
 	}
 	endClient()
 	m.cl.Close()
+	m.awaitRescues()
 	loops.Wait()
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -251,7 +255,7 @@ func (h clientHooks) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, e2e kgo.Broker
 	case kmsg.Key(key) == kmsg.ShareGroupHeartbeat:
 		h.m.answered.Store(time.Now().UnixNano())
 	case kmsg.Key(key) == kmsg.ShareFetch:
-		h.m.lastFetch.Store(int64(e2e.BytesRead))
+		h.m.lastFetch.Store(&fetch{bytes: int64(e2e.BytesRead)})
 	}
 }
 

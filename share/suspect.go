@@ -22,19 +22,18 @@ const trial = 5 * time.Second
 
 // suspect runs under the member's lock.
 func (m *Member) suspect(d *Delivery) {
-	in := d.intake
 	d.tried = make(chan struct{})
-	in.suspects = append(in.suspects, d)
-	m.applyPause(in)
-	signal(in.suspected)
+	m.suspects = append(m.suspects, d)
+	signal(m.suspected)
 }
 
-func (m *Member) trySuspects(in *intake) {
+func (m *Member) trySuspects() {
 	for m.stop.Err() == nil {
-		d := m.nextSuspect(in)
+		d := m.nextSuspect()
 		if d == nil {
 			select {
-			case <-in.suspected:
+			case <-m.suspected:
+				time.Sleep(renewTick) // the rest of its fetch is right behind it
 			case <-m.stop.Done():
 			}
 			continue
@@ -49,20 +48,20 @@ func (m *Member) trySuspects(in *intake) {
 		}
 		cancel()
 		m.mu.Lock()
-		in.suspects = slices.DeleteFunc(in.suspects, func(other *Delivery) bool { return other == d })
-		m.applyPause(in)
+		m.suspects = slices.DeleteFunc(m.suspects, func(other *Delivery) bool { return other == d })
+		m.applyFlow()
 		m.mu.Unlock()
 	}
 }
 
-func (m *Member) nextSuspect(in *intake) *Delivery {
+func (m *Member) nextSuspect() *Delivery {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if len(in.suspects) == 0 {
+	if len(m.suspects) == 0 {
 		return nil
 	}
-	d := slices.MinFunc(in.suspects, func(a, b *Delivery) int {
-		order := cmp.Or(cmp.Compare(a.Record.Partition, b.Record.Partition), cmp.Compare(a.Record.Offset, b.Record.Offset))
+	d := slices.MinFunc(m.suspects, func(a, b *Delivery) int {
+		order := cmp.Or(cmp.Compare(a.Record.Topic, b.Record.Topic), cmp.Compare(a.Record.Partition, b.Record.Partition), cmp.Compare(a.Record.Offset, b.Record.Offset))
 		if a.Count == m.limit-1 {
 			order = -order
 		}
@@ -74,6 +73,12 @@ func (m *Member) nextSuspect(in *intake) *Delivery {
 
 // rescue handles a last delivery, after which the broker would discard the record.
 func (m *Member) rescue(d *Delivery) {
+	defer func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.rescuing--
+		signal(m.rescued)
+	}()
 	ctx := m.rescueEnd
 	var last error
 	waits := backoff.NewExponentialBackOff(backoff.WithMaxInterval(10*time.Second), backoff.WithMaxElapsedTime(0))
@@ -87,4 +92,25 @@ func (m *Member) rescue(d *Delivery) {
 	r := d.Record
 	m.fail(fmt.Errorf("the record at %s/%d offset %d was on its last delivery and could not be saved; the broker will not deliver it again, but it is still in the log: %w",
 		r.Topic, r.Partition, r.Offset, last))
+}
+
+// awaitRescues gives up on one that ignores its context.
+func (m *Member) awaitRescues() {
+	overdue := m.rescueEnd.Done()
+	var grace <-chan time.Time
+	for {
+		m.mu.Lock()
+		left := m.rescuing
+		m.mu.Unlock()
+		if left == 0 {
+			return
+		}
+		select {
+		case <-m.rescued:
+		case <-overdue:
+			overdue, grace = nil, time.After(500*time.Millisecond)
+		case <-grace:
+			return
+		}
+	}
 }
