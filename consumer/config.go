@@ -91,7 +91,8 @@ func Earliest() Start { return Start{} }
 // group, partitions that are added later are read from their first record.
 func Latest() Start { return Start{latest: true} }
 
-// At is the first record with a timestamp at or after t.
+// At is the first record with a timestamp at or after t, or the end if there is
+// none yet. Like [Latest], it is fixed when the group first runs.
 func At(t time.Time) Start { return Start{timed: true, at: t} }
 
 const (

@@ -90,7 +90,7 @@ func (s *session) takeOn(ctx context.Context, offsets map[string]map[int32]kgo.O
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(s.ending, cancel)()
-	if err := s.seedLatest(ctx, added, commits); err != nil {
+	if err := s.seed(ctx, added, commits); err != nil {
 		return nil, err
 	}
 	starts := s.plan(ctx, added, commits)
@@ -113,9 +113,7 @@ func (s *session) takeOn(ctx context.Context, offsets map[string]map[int32]kgo.O
 	interrupt()
 
 	for p, start := range starts {
-		if at, decided := s.hold(p, start); decided {
-			offsets[p.Topic][p.Index] = at
-		}
+		offsets[p.Topic][p.Index] = s.hold(p, start)
 	}
 	s.log.Info("partitions assigned", "partitions", added)
 	if s.ending.Err() != nil {
@@ -153,9 +151,8 @@ func (s *session) arrivals(offsets map[string]map[int32]kgo.Offset) ([]Partition
 // start is where a newly assigned partition begins.
 type start struct {
 	position
-	done     *Checkpoint
-	earliest bool // whatever the options say
-	end      int64
+	done *Checkpoint
+	end  int64
 }
 
 // plan reads the checkpoints, and sets aside those that cannot be true.
@@ -174,12 +171,13 @@ func (s *session) plan(ctx context.Context, added []Partition, commits map[Parti
 		ours := checkpoint.LogOf(topic.ClusterID, topic.ID)
 		if done != nil && log.Cluster == ours.Cluster && log.Topic != ours.Topic {
 			s.log.Warn("the committed offset is from an earlier topic of this name: starting at the earliest record", "partition", p)
-			st.earliest = true
 			continue
 		}
 		st.position = commit
-		if done != nil && log == ours && done.Horizon > commit.offset {
-			st.done, claimsMore[p.Topic] = done, true
+		if done != nil && log == ours {
+			if st.done = done; done.Horizon > commit.offset {
+				claimsMore[p.Topic] = true
+			}
 		}
 	}
 	if len(claimsMore) == 0 {
@@ -191,7 +189,7 @@ func (s *session) plan(ctx context.Context, added []Partition, commits map[Parti
 	ends, _ := kadm.NewClient(s.admin).ListCommittedOffsets(ctx, slices.Collect(maps.Keys(claimsMore))...)
 	for p, st := range starts {
 		if end, ok := ends.Lookup(p.Topic, p.Index); ok && end.Err == nil && end.Offset >= 0 {
-			if st.end = end.Offset; st.done != nil && st.done.Horizon > st.end {
+			if st.end = end.Offset; st.done != nil && st.done.Horizon > max(st.end, st.offset) {
 				s.log.Warn("ignoring a checkpoint that reaches past the end of the log", "partition", p)
 				st.done = nil
 			}
@@ -200,9 +198,8 @@ func (s *session) plan(ctx context.Context, added []Partition, commits map[Parti
 	return starts
 }
 
-// hold makes the partition ours. It returns where to fetch from, unless that is
-// left to the client's start offset.
-func (s *session) hold(p Partition, st *start) (at kgo.Offset, decided bool) {
+// hold makes the partition ours, and returns where to fetch from.
+func (s *session) hold(p Partition, st *start) kgo.Offset {
 	topic := s.topic(p.Topic)
 	h := &holding{
 		Partition: p, topicID: topic.ID, log: checkpoint.LogOf(topic.ClusterID, topic.ID), gone: make(chan struct{}),
@@ -217,7 +214,7 @@ func (s *session) hold(p Partition, st *start) (at kgo.Offset, decided bool) {
 		// With this epoch the client checks that the log still reaches the
 		// offset to read from, however far above the commit that is.
 		epoch = max(epoch, st.done.Epoch)
-		if st.end < 0 {
+		if st.end < 0 && st.done.Horizon > st.offset {
 			h.unproven = st.done.Horizon
 		}
 	}
@@ -227,7 +224,7 @@ func (s *session) hold(p Partition, st *start) (at kgo.Offset, decided bool) {
 	delete(s.pending, p)
 	s.mu.Unlock()
 	if h.next < 0 {
-		return kgo.NewOffset().AtStart(), st.earliest
+		return kgo.NewOffset().AtStart()
 	}
-	return kgo.NewOffset().At(h.next).WithEpoch(epoch), true
+	return kgo.NewOffset().At(h.next).WithEpoch(epoch)
 }

@@ -48,7 +48,21 @@ func (h clientHooks) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, e2e kgo.Broker
 	// A lease that ran out while partitions were held stays so: this answer may
 	// be the one that says the member is unknown.
 	if !s.fenced && (s.Live() || len(s.owned) == 0) {
-		s.lease.Store(max(s.lease.Load(), int64(s.answered-e2e.DurationE2E()+s.leaseLength())))
+		renewed := max(s.lease.Load(), int64(s.answered-e2e.DurationE2E()+s.leaseLength()))
+		if s.leaseBefore = s.lease.Swap(renewed); s.leaseBefore < int64(s.answered) {
+			s.leaseBefore = renewed // the first of a membership: it owns nothing yet
+		}
+	}
+}
+
+// doubtLastAnswer takes back the last renewal. The hook cannot see an answer's
+// error code, but franz-go looks for the coordinator again after each answer
+// from a broker that is not it.
+func (s *session) doubtLastAnswer() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.owned) > 0 {
+		s.lease.Store(min(s.lease.Load(), s.leaseBefore))
 	}
 }
 
@@ -56,7 +70,7 @@ func (s *session) watchLease() {
 	for {
 		wait := s.cfg.HeartbeatInterval
 		if left := time.Duration(s.lease.Load()) - time.Since(s.born); left > 0 {
-			wait = left
+			wait = min(wait, left)
 		} else if len(s.holdings(nil)) > 0 {
 			s.fence("the group's coordinator has not answered for most of a session")
 		}

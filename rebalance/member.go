@@ -66,7 +66,7 @@ type Member struct {
 
 	mu       sync.Mutex // guards the fields below
 	topics   map[string]client.Topic
-	startAt  kadm.ListedOffsets // the ends at start-up, with Latest
+	startAt  kadm.ListedOffsets // see findStart
 	fetched  map[string]bool    // topics that have delivered a record
 	failures []error
 }
@@ -76,8 +76,14 @@ func NewMember(opts Options) (*Member, error) {
 	opts.Topics = slices.Clone(opts.Topics)
 	opts.DrainTimeout = cmp.Or(opts.DrainTimeout, 10*time.Second)
 	opts.FetchBytes = cmp.Or(opts.FetchBytes, 8<<20)
+	switch {
+	case opts.FetchBytes < 0:
+		return nil, fmt.Errorf("Options.FetchBytes is %d: want more than 0, or 0 for the default", opts.FetchBytes)
+	case opts.Latest && !opts.From.IsZero():
+		return nil, errors.New("Options.Latest and Options.From are both set: choose one")
+	}
 	cfg := opts.Config.withDefaults(opts.DrainTimeout)
-	if err := cmp.Or(client.ValidateMember(opts.Cluster, opts.Group, opts.Topics), cfg.validate()); err != nil {
+	if err := cmp.Or(client.ValidateMember(opts.Cluster, opts.Group, opts.Topics, opts.DrainTimeout), cfg.validate()); err != nil {
 		return nil, err
 	}
 	m := &Member{
@@ -93,6 +99,9 @@ func NewMember(opts Options) (*Member, error) {
 // succeeded. It fails within seconds if it cannot start, and after that rides
 // out broker outages. A member runs once.
 func (m *Member) Run(ctx context.Context, work Work) error {
+	if work == nil {
+		return errors.New("the Work given to Run is nil")
+	}
 	if m.ran.Swap(true) {
 		return errors.New("this member has already run: make a new one")
 	}
@@ -141,16 +150,8 @@ func (m *Member) prepare(ctx context.Context) (err error) {
 	if m.topics, err = client.Check(ctx, m.admin, m.opts.Topics...); err != nil {
 		return err
 	}
-	if m.opts.Latest {
-		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-		defer cancel()
-		m.startAt, err = kadm.NewClient(m.admin).ListCommittedOffsets(ctx, m.opts.Topics...)
-		if err := cmp.Or(err, m.startAt.Error()); err != nil {
-			return fmt.Errorf("finding the latest offsets to start at: %w", err)
-		}
-	}
 	m.sessionTimeout = m.findSessionTimeout(ctx)
-	return nil
+	return m.findStart(ctx)
 }
 
 // fail stops the member, and makes Run return err.

@@ -33,6 +33,7 @@ func (s *session) poll() {
 				}
 			}
 		}
+		s.skipEmptied()
 		cancel()
 		close(dispatched)
 		select {
@@ -78,9 +79,7 @@ func (s *session) accept(h *holding, fetched kgo.FetchPartition) bool {
 	case unproven > fetched.HighWatermark:
 		s.truncated(h, inherited)
 	case ok && next >= 0 && fetched.LogStartOffset > next && first > next:
-		s.counts.dataLosses.Add(1)
-		s.log.Error("data loss: records were deleted before they were handled: raise the topic's retention, or consume faster",
-			"partition", h.Partition, "from", next, "to", min(first, fetched.LogStartOffset))
+		s.trimmed(h, next, min(first, fetched.LogStartOffset))
 	}
 	if ok {
 		s.Member.mu.Lock()
@@ -88,23 +87,6 @@ func (s *session) accept(h *holding, fetched kgo.FetchPartition) bool {
 		s.Member.mu.Unlock()
 	}
 	return ok
-}
-
-// truncated starts a new session, which reads the partition again from the
-// lower of offset and its first unfinished record.
-func (s *session) truncated(h *holding, offset int64) {
-	s.mu.Lock()
-	known := h.rewindTo >= 0
-	if !known || offset < h.rewindTo {
-		h.rewindTo = offset
-	}
-	s.mu.Unlock()
-	if !known {
-		s.counts.dataLosses.Add(1)
-		s.log.Error("data loss: the log no longer has records that were read or committed, as after an unclean leader election; reading it again",
-			"partition", h.Partition, "from", offset)
-		s.restart()
-	}
 }
 
 func (s *session) fetchFailed(p Partition, h *holding, err error) {

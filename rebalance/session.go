@@ -44,16 +44,18 @@ type session struct {
 	flowMu sync.Mutex // guards paused
 	paused map[Partition]bool
 
-	mu        sync.Mutex // guards the fields below, and those of each holding
-	owned     map[Partition]*holding
-	pending   map[Partition]bool // assigned, and waiting for their offsets
-	fetchedAt map[Partition]position
-	round     *round
-	inGroup   bool
-	closing   bool
-	fenced    bool
-	answered  time.Duration // since born
-	interrupt func()        // ends the poll under way and waits for its dispatch
+	mu          sync.Mutex // guards the fields below, and those of each holding
+	owned       map[Partition]*holding
+	pending     map[Partition]bool // assigned, and waiting for their offsets
+	fetchedAt   map[Partition]position
+	round       *round
+	inGroup     bool
+	closing     bool
+	fenced      bool
+	answered    time.Duration      // since born
+	leaseBefore int64              // the lease as it was before that answer
+	emptied     map[*holding]int64 // partitions whose log now starts and ends at this offset
+	interrupt   func()             // ends the poll under way and waits for its dispatch
 }
 
 func (m *Member) runSession() error {
@@ -102,10 +104,6 @@ func (m *Member) runSession() error {
 }
 
 func (s *session) clientOptions(ctx context.Context) []kgo.Opt {
-	start := kgo.NewOffset().AtStart()
-	if from := s.opts.From; !from.IsZero() {
-		start = kgo.NewOffset().AfterMilli(max(0, from.UnixMilli()))
-	}
 	return append(s.cfg.clientOptions(),
 		kgo.WithContext(ctx),
 		kgo.ConsumerGroup(s.opts.Group),
@@ -113,9 +111,9 @@ func (s *session) clientOptions(ctx context.Context) []kgo.Opt {
 		kgo.DisableAutoCommit(),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.KeepControlRecords(), // or a topic that ends in a marker would show lag for ever
-		kgo.ConsumeStartOffset(start),
+		kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()),
 		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
-		kgo.FetchMaxBytes(client.FirstFetch),
+		kgo.FetchMaxBytes(s.size.First()),
 		kgo.MaxConcurrentFetches(-1),
 		kgo.WithHooks(&s.size, clientHooks{s}),
 		kgo.OnPartitionsAssigned(s.onAssigned),
@@ -147,6 +145,9 @@ func (s *session) leave() {
 type clientHooks struct{ s *session }
 
 func (h clientHooks) OnBrokerWrite(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, _ error) {
+	if kmsg.Key(key) == kmsg.FindCoordinator {
+		h.s.doubtLastAnswer()
+	}
 	if kmsg.Key(key) != kmsg.JoinGroup {
 		return
 	}

@@ -54,17 +54,34 @@ func (s *session) lookAtTopics() error {
 	}
 	ctx, cancel = context.WithTimeout(ctx, watchInterval)
 	defer cancel()
-	ends, _ := kadm.NewClient(s.admin).ListCommittedOffsets(ctx, slices.Compact(topics)...)
+	admin, topics := kadm.NewClient(s.admin), slices.Compact(topics)
+	starts, _ := admin.ListStartOffsets(ctx, topics...) // each partition has its own error
+	ends, _ := admin.ListCommittedOffsets(ctx, topics...)
+	s.noteBounds(starts, ends)
+	return nil
+}
+
+func (s *session) noteBounds(starts, ends kadm.ListedOffsets) {
+	emptied := map[*holding]int64{}
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	for p, h := range s.owned {
-		if end, ok := ends.Lookup(p.Topic, p.Index); ok && end.Err == nil {
-			if h.end = max(h.end, end.Offset); end.Offset >= h.unproven {
-				h.unproven = 0
-			}
+		end, ok := ends.Lookup(p.Topic, p.Index)
+		if !ok || end.Err != nil {
+			continue
+		}
+		if h.end = max(h.end, end.Offset); end.Offset >= h.unproven {
+			h.unproven = 0
+		}
+		if start, ok := starts.Lookup(p.Topic, p.Index); ok && start.Err == nil && start.Offset == end.Offset && end.Offset > max(0, h.next) {
+			emptied[h] = end.Offset
 		}
 	}
-	return nil
+	s.emptied = emptied
+	interrupt := s.interrupt
+	s.mu.Unlock()
+	if len(emptied) > 0 {
+		interrupt()
+	}
 }
 
 // recreated drops the old topic's partitions and starts a new session, because

@@ -8,9 +8,6 @@ import (
 )
 
 const (
-	// FirstFetch is the size of a fetch while the compression is unknown.
-	FirstFetch = 64 << 10
-
 	minFetch          = 4 << 10
 	maxFetch          = 32 << 20
 	maxPartitionFetch = 1 << 20
@@ -38,12 +35,15 @@ func (f *FetchSize) Observe(m kgo.FetchBatchMetrics) {
 	f.decoded.Add(int64(m.UncompressedBytes) + int64(m.NumRecords)*decodedRecord)
 }
 
+// First returns the size of a fetch while the compression is unknown.
+func (f *FetchSize) First() int32 { return int32(max(minFetch, min(64<<10, f.Budget/128))) }
+
 // Next returns the limits for the next fetch from each of so many brokers. They
 // shrink at once, and grow step by step while fetches use them, so that a quiet
 // spell does not open them wide. One goroutine calls it.
 func (f *FetchSize) Next(brokers int) (total, partition int32) {
 	if f.limit == 0 {
-		f.limit = FirstFetch
+		f.limit = int64(f.First())
 	}
 	if wire, decoded := f.wire.Swap(0), f.decoded.Swap(0); wire > 0 {
 		if wire >= min(f.limit, maxPartitionFetch)/2 {

@@ -11,7 +11,7 @@ import (
 )
 
 // ValidateMember checks what a member of either kind of group needs.
-func ValidateMember(c keyweir.Cluster, group string, topics []string) error {
+func ValidateMember(c keyweir.Cluster, group string, topics []string, drain time.Duration) error {
 	switch {
 	case group == "":
 		return errors.New("empty Group: name the group that this service's instances share")
@@ -21,7 +21,14 @@ func ValidateMember(c keyweir.Cluster, group string, topics []string) error {
 	case len(group) > 255:
 		return fmt.Errorf("a Group of %d bytes: the limit is 255", len(group))
 	case len(topics) == 0:
-		return errors.New("no topics to consume")
+		return errors.New("no Topics to consume")
+	case drain < time.Millisecond:
+		return fmt.Errorf("Options.DrainTimeout is %v: want at least 1ms, or 0 for the default", drain)
+	}
+	for i, topic := range topics {
+		if err := keyweir.RawTopic(topic).Validate(); err != nil {
+			return fmt.Errorf("Options.Topics[%d]: %w", i, err)
+		}
 	}
 	return Validate(c)
 }

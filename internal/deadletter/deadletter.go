@@ -47,10 +47,12 @@ type Letter struct {
 	Err        error
 }
 
-// headers replaces those of an earlier round, but keeps the first origin.
+// headers replaces those of an earlier round, but keeps the first origin of a
+// replayed record. An origin in another topic came with forwarded headers, and
+// would send a replay to the wrong place.
 func (l Letter) headers() keyweir.Headers {
 	h := l.Headers
-	if _, replayed := h.Get(TopicHeader); !replayed {
+	if origin, _ := h.Get(TopicHeader); string(origin) != l.Topic {
 		h = h.With(TopicHeader, []byte(l.Topic)).
 			With(PartitionHeader, strconv.AppendInt(nil, int64(l.Partition), 10)).
 			With(OffsetHeader, strconv.AppendInt(nil, l.Offset, 10))

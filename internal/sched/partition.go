@@ -94,6 +94,9 @@ func (p *Partition) give(call *Call) bool {
 			return true
 		}
 	}
+	if p.full.Load() {
+		p.reflow()
+	}
 	return false
 }
 
