@@ -167,3 +167,20 @@ func TestOutageEndsWithoutASuccessfulCall(t *testing.T) {
 		})
 	})
 }
+
+func TestUnavailableWinsOverPermanentAndPermanentOverRetryAfter(t *testing.T) {
+	eitherWay(t, func(_ *testing.T, r *failureRig, handle rigHandle) {
+		database := downFor(time.Minute)
+		r.start(Config{DeadLetter: r.dropping()}, handle(rigTopic, func(context.Context, []rigMessage) error {
+			if err := database(); err != nil {
+				return Permanent(err)
+			}
+			return RetryAfter(time.Hour, Permanent(errRigCall))
+		}))
+		r.add("a")
+		r.pass(59 * time.Second)
+		r.wantDropped()
+		r.pass(10 * time.Second)
+		r.wantDropped(0)
+	})
+}
