@@ -108,8 +108,8 @@ func build(cfg Config, handlers []Handler) (_ *Consumer, err error) {
 // end with it.
 //
 // An unreachable broker, a refused login or a missing topic makes Run fail
-// within seconds. Once it is running, it rides out broker outages. A consumer
-// runs once.
+// within seconds. Once it is running, it rides out broker outages.
+// [Consumer.Status] tells when it has joined. A consumer runs once.
 func (c *Consumer) Run(ctx context.Context) error {
 	if !c.phase.CompareAndSwap(phaseNew, phaseRunning) {
 		return errors.New("consumer: Run was already called: make a new consumer")

@@ -61,11 +61,20 @@ func (rt *route) bury(ctx context.Context, r *sched.Record) time.Duration {
 		}
 		return heldReminder
 	}
+	// Right after a slow failure, another try would only hold this worker, and
+	// the rest of a batch, for as long again.
+	if failed := rt.slowFailure.Load(); failed != nil && time.Since(*failed) < time.Second {
+		return rt.nextWait(h)
+	}
+	began := time.Now()
 	err := rt.dispose(ctx, Failure{Err: h.dead, Message: Message[[]byte, []byte]{
 		Key: r.Key(), Value: r.Value(), Tombstone: r.Value() == nil, Headers: r.Headers, Timestamp: r.Timestamp(),
 		Topic: rt.topic, Partition: r.Partition(), Offset: r.Offset, Attempt: h.failed,
 	}})
 	if err != nil {
+		if now := time.Now(); now.Sub(began) > 500*time.Millisecond {
+			rt.slowFailure.Store(&now)
+		}
 		return rt.nextWait(h)
 	}
 	rt.done(r)

@@ -168,7 +168,7 @@ func (rt *route) blame(call *sched.Call, r *sched.Record, err error) time.Durati
 	rt.retries.Add(1)
 	if rt.retryLog.Allow() {
 		rt.log.Warn("a call failed, and its record will be tried again",
-			"partition", r.Partition(), "offset", r.Offset, "attempt", h.failed, "wait", wait, "error", describe(err))
+			"partition", r.Partition(), "offset", r.Offset, "attempt", h.failed, "wait", wait.Round(time.Millisecond), "error", describe(err))
 	}
 	return wait
 }
@@ -206,9 +206,9 @@ func (rt *route) batchFailed(call *sched.Call, given []*sched.Record, err error)
 	}
 	call.RetryTogether(wait, split)
 	rt.retries.Add(int64(len(given)))
-	if rt.retryLog.Allow() {
-		rt.log.Warn("a batch failed, and will be tried again", "records", len(given), "halved", split,
-			"partition", given[0].Partition(), "offset", given[0].Offset, "wait", wait, "error", describe(err))
+	if (failed == 1 || !split) && rt.retryLog.Allow() {
+		rt.log.Warn("a batch failed, and will be tried again, in halves if need be", "records", len(given),
+			"partition", given[0].Partition(), "offset", given[0].Offset, "wait", wait.Round(time.Millisecond), "error", describe(err))
 	}
 }
 

@@ -30,6 +30,7 @@ type route struct {
 	outageLog                  rate.Sometimes
 
 	retries, deadLetters, dropped atomic.Int64
+	slowFailure                   atomic.Pointer[time.Time] // of a dead letter
 	keysChecked                   atomic.Int32
 	wrongKey                      atomic.Bool
 }

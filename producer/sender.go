@@ -121,6 +121,14 @@ func (s *Sender[K, V]) Delete(ctx context.Context, id K, opts ...Option) error {
 	return d.conclude(ctx)
 }
 
+// DeleteAsync buffers a tombstone for id, like [Sender.SendAsync].
+func (s *Sender[K, V]) DeleteAsync(ctx context.Context, id K, opts ...Option) *Delivery {
+	d := s.client.begin(ctx, s.state, opts)
+	d.async = true
+	s.client.submit(d, s.encodeKey(d, id))
+	return d
+}
+
 func (s *Sender[K, V]) encodeKey(d *Delivery, id K) (err error) {
 	if s.unusable != nil {
 		return s.unusable

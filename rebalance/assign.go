@@ -115,7 +115,7 @@ func (s *session) takeOn(ctx context.Context, offsets map[string]map[int32]kgo.O
 	for p, start := range starts {
 		offsets[p.Topic][p.Index] = s.hold(p, start)
 	}
-	s.log.Info("partitions assigned", "partitions", added)
+	s.log.Info("partitions assigned", "partitions", list(added))
 	if s.ending.Err() != nil {
 		return nil, nil // they are handed over at once, so that the hooks pair up
 	}

@@ -52,8 +52,11 @@ func (s *session) commitFinally(holdings []*holding) (map[Partition]int64, error
 	for _, h := range holdings {
 		departing[h] = true
 	}
-	for {
+	for began := time.Now(); ; {
 		commits, err := s.commit(ctx, func(h *holding) bool { return departing[h] })
+		if topicGone(err) && time.Since(began) > time.Second { // and not just news to the coordinator
+			err = nil
+		}
 		var refusal *kerr.Error
 		if err == nil || ctx.Err() != nil || errors.As(err, &refusal) && !refusal.Retriable && !midRebalance(err) {
 			committed := map[Partition]int64{}
@@ -73,6 +76,10 @@ func (s *session) commitFinally(holdings []*holding) (map[Partition]int64, error
 			return nil, err
 		}
 	}
+}
+
+func topicGone(err error) bool {
+	return errors.Is(err, kerr.UnknownTopicID) || errors.Is(err, kerr.UnknownTopicOrPartition)
 }
 
 func midRebalance(err error) bool {
@@ -200,7 +207,9 @@ func (s *session) settle(commits []*commit) (tooLarge bool, err error) {
 			tooLarge = true
 		default:
 			c.holding.committed.epoch = unconfirmed
-			err = cmp.Or(err, fmt.Errorf("partition %v: %w", c.Partition, c.err))
+			if err == nil || topicGone(err) {
+				err = fmt.Errorf("partition %v: %w", c.Partition, c.err)
+			}
 		}
 	}
 	if err != nil && !midRebalance(err) {

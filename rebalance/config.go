@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -174,7 +175,7 @@ func (c Config) clientOptions() []kgo.Opt {
 		kgo.HeartbeatInterval(c.HeartbeatInterval),
 		// A member can be in OnAssigned when a rebalance starts, and must then
 		// drain, run OnRevoked and OnSettled, and commit.
-		kgo.RebalanceTimeout(c.DrainTimeout + 3*c.HookTimeout + revokeCommitTimeout + 5*time.Second),
+		kgo.RebalanceTimeout(min(c.DrainTimeout+3*c.HookTimeout+revokeCommitTimeout+5*time.Second, math.MaxInt32*time.Millisecond)),
 	}
 	if c.Protocol == KIP848 {
 		opts = append(opts, kgo.ServerSideBalancer())

@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/keyweir/keyweir/internal/guard"
@@ -92,7 +94,11 @@ func (s *session) endRound() {
 	r.warn.Stop()
 	e := r.event
 	e.Partitions, e.Elapsed = names(s.holdings(nil)), time.Since(r.began)
-	s.log.Info("rebalance settled", "partitions", len(e.Partitions), "took", e.Elapsed)
+	level := slog.LevelDebug
+	if e.Elapsed > slowRebalance {
+		level = slog.LevelInfo
+	}
+	s.log.Log(s.life, level, "rebalance settled", "partitions", len(e.Partitions), "took", e.Elapsed.Round(time.Millisecond))
 	s.runHook("OnSettled", s.cfg.OnSettled, e)
 }
 
@@ -136,4 +142,23 @@ func names(holdings []*holding) []Partition {
 	}
 	slices.SortFunc(partitions, Partition.compare)
 	return partitions
+}
+
+// list writes sorted partitions for a log line, as in "orders/0-3,7 users/1".
+func list(partitions []Partition) string {
+	var b strings.Builder
+	follows := func(i int) bool {
+		return i > 0 && i < len(partitions) && partitions[i] == Partition{partitions[i-1].Topic, partitions[i-1].Index + 1}
+	}
+	for i, p := range partitions {
+		switch {
+		case i == 0 || p.Topic != partitions[i-1].Topic:
+			fmt.Fprintf(&b, " %v", p)
+		case !follows(i):
+			fmt.Fprintf(&b, ",%d", p.Index)
+		case !follows(i + 1):
+			fmt.Fprintf(&b, "-%d", p.Index)
+		}
+	}
+	return strings.TrimSpace(b.String())
 }

@@ -75,7 +75,7 @@ func (s *session) release(holdings []*holding) {
 	drain := time.Since(began)
 	if s.counts.cancelled.Add(int64(cancelled)); cancelled > 0 {
 		s.log.Warn("calls were cancelled, and their records will be repeated; unless the partitions were lost, a longer DrainTimeout avoids this",
-			"calls", cancelled, "partitions", names(holdings))
+			"calls", cancelled, "partitions", list(names(holdings)))
 	}
 
 	var kept, lost []*holding
@@ -97,7 +97,7 @@ func (s *session) release(holdings []*holding) {
 		}
 		s.runHook("OnRevoked", s.cfg.OnRevoked, e)
 		committed = s.handOverProgress(kept)
-		s.log.Info("partitions revoked", "partitions", e.Partitions, "drain", drain)
+		s.log.Info("partitions revoked", "partitions", list(e.Partitions), "drain", drain.Round(time.Millisecond))
 	}
 	if len(lost) > 0 {
 		e := event(lost)
@@ -108,7 +108,7 @@ func (s *session) release(holdings []*holding) {
 			}
 		}
 		s.mu.Unlock()
-		s.log.Warn("partitions lost: work since their last commit will be repeated", "partitions", e.Partitions)
+		s.log.Warn("partitions lost: work since their last commit will be repeated", "partitions", list(e.Partitions))
 		s.runHook("OnLost", s.cfg.OnLost, e)
 	}
 

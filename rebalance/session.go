@@ -113,7 +113,7 @@ func (s *session) clientOptions(ctx context.Context) []kgo.Opt {
 		kgo.KeepControlRecords(), // or a topic that ends in a marker would show lag for ever
 		kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()),
 		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
-		kgo.FetchMaxBytes(s.size.First()),
+		kgo.FetchMaxBytes(client.FirstFetch),
 		kgo.MaxConcurrentFetches(-1),
 		kgo.WithHooks(&s.size, clientHooks{s}),
 		kgo.OnPartitionsAssigned(s.onAssigned),

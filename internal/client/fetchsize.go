@@ -8,7 +8,10 @@ import (
 )
 
 const (
-	minFetch          = 4 << 10
+	// FirstFetch gets one batch, which a broker always returns whole. Until one
+	// has been seen, any size could decode to thousands of times as much.
+	FirstFetch = 1
+
 	maxFetch          = 32 << 20
 	maxPartitionFetch = 1 << 20
 	decodedRecord     = int64(unsafe.Sizeof(kgo.Record{})) + 8
@@ -35,22 +38,15 @@ func (f *FetchSize) Observe(m kgo.FetchBatchMetrics) {
 	f.decoded.Add(int64(m.UncompressedBytes) + int64(m.NumRecords)*decodedRecord)
 }
 
-// First returns the size of a fetch while the compression is unknown.
-func (f *FetchSize) First() int32 { return int32(max(minFetch, min(64<<10, f.Budget/128))) }
-
 // Next returns the limits for the next fetch from each of so many brokers. They
 // shrink at once, and grow step by step while fetches use them, so that a quiet
 // spell does not open them wide. One goroutine calls it.
 func (f *FetchSize) Next(brokers int) (total, partition int32) {
-	if f.limit == 0 {
-		f.limit = int64(f.First())
-	}
 	if wire, decoded := f.wire.Swap(0), f.decoded.Swap(0); wire > 0 {
-		if wire >= min(f.limit, maxPartitionFetch)/2 {
-			f.limit = min(2*f.limit, 8*wire)
-		}
+		f.limit = max(f.limit, 4*wire)
 		fits := float64(f.Budget) / float64(max(brokers, 1)) * float64(wire) / float64(max(decoded, wire))
-		f.limit = max(minFetch, min(f.limit, int64(fits), maxFetch))
+		f.limit = min(f.limit, int64(fits), maxFetch)
 	}
+	f.limit = max(f.limit, FirstFetch)
 	return int32(f.limit), int32(min(f.limit, maxPartitionFetch))
 }

@@ -20,6 +20,7 @@ type Call struct {
 	chains    []*chain
 	bytes     int
 	full      bool
+	repeat    bool
 	running   bool
 	started   time.Time
 	cancelled bool
@@ -41,8 +42,9 @@ func (call *Call) RetryTogether(wait time.Duration, split bool) {
 }
 
 // Unavailable makes the route run only probes, the first after at least wait.
+// A batch that is unavailable again is split, in case one record is the cause.
 func (call *Call) Unavailable(wait time.Duration) {
-	call.outcome = outcome{together: true, unavailable: true, wait: wait}
+	call.outcome = outcome{together: true, split: call.repeat, unavailable: true, wait: wait}
 }
 
 func (s *Scheduler) newCall(rt *Route) *Call {
@@ -174,7 +176,7 @@ func (s *Scheduler) retryTogether(rt *Route, records []*Record, o outcome) {
 // later holds the records' chains for wait. Then they run together, or are
 // ready like any others.
 func (s *Scheduler) later(rt *Route, records []*Record, wait time.Duration, together bool) {
-	call := &Call{route: rt}
+	call := &Call{route: rt, repeat: true}
 	for _, r := range records {
 		call.hold(r)
 	}
