@@ -21,7 +21,7 @@ import (
 
 type options struct {
 	workloads, contestants, skip, broker string
-	rounds, slowRounds, longRounds       int
+	rounds, peerRounds, longRounds       int
 	size                                 workload.Size
 	quick, list                          bool
 	profile, save, report, chart         string
@@ -53,7 +53,7 @@ func parse(args []string, stderr io.Writer) (o options, err error) {
 	flags.StringVar(&o.skip, "skip", "", "workloads, groups, contestants, entrants or variants to leave out, or jvm")
 	flags.StringVar(&o.broker, "broker", referee.Fake, "kfake, real (starts Apache Kafka) or host:port addresses")
 	flags.IntVar(&o.rounds, "rounds", 5, "rounds of each workload")
-	flags.IntVar(&o.slowRounds, "slow-rounds", 0, "rounds for peers that run one call for each partition against a sleeping handler (default -rounds)")
+	flags.IntVar(&o.peerRounds, "peer-rounds", 0, "fewer rounds for everyone but keyweir and its limit, which is ideal or the bare client (default -rounds)")
 	flags.IntVar(&o.longRounds, "long-rounds", 1, "rounds of the hot-key and handover workloads")
 	flags.Float64Var(&o.size.Scale, "scale", 1, "multiplies the size of the backlogs that are drained, sent or weighed")
 	flags.DurationVar(&o.size.Warmup, "warmup", 500*time.Millisecond, "time before each window")
@@ -71,8 +71,8 @@ func parse(args []string, stderr io.Writer) (o options, err error) {
 	switch {
 	case flags.NArg() > 0:
 		return o, fmt.Errorf("unexpected argument %q: pick workloads with -workloads a,b", flags.Arg(0))
-	case o.rounds < 1 || o.longRounds < 1 || o.slowRounds < 0:
-		return o, errors.New("-rounds, -slow-rounds and -long-rounds must be at least 1")
+	case o.rounds < 1 || o.longRounds < 1 || o.peerRounds < 0:
+		return o, errors.New("-rounds, -peer-rounds and -long-rounds must be at least 1")
 	case !(o.size.Scale >= workload.Smoke.Scale && o.size.Scale <= 10):
 		return o, fmt.Errorf("-scale must be from %v to 10", workload.Smoke.Scale)
 	case o.size.Warmup < 0 || o.size.Window < workload.Smoke.Window || o.size.Duration < workload.Smoke.Duration:

@@ -99,14 +99,14 @@ func plan(o options) (steps []step, err error) {
 }
 
 func (o options) roundsOf(w workload.Workload, e workload.Entrant) int {
-	serial := []string{"bare", "sarama", "kafka-go", "confluent", "watermill", "spring"}
-	switch {
-	case w.Long:
-		return o.longRounds
-	case e.Spec.Delay > 0 && slices.Contains(serial, workload.Contestant(e.Label)):
-		return min(o.rounds, cmp.Or(o.slowRounds, o.rounds))
+	rounds := o.rounds
+	if w.Long {
+		rounds = o.longRounds
 	}
-	return o.rounds
+	if name := workload.Contestant(e.Label); name == "keyweir" || name == "ideal" || name == "bare" && e.Spec.Delay == 0 {
+		return rounds
+	}
+	return min(rounds, cmp.Or(o.peerRounds, rounds))
 }
 
 // moving guesses how long two cores take to write, or to read, a topic's content.

@@ -1,6 +1,7 @@
 package contestant
 
 import (
+	"cmp"
 	"context"
 	"hash/maphash"
 	"sync"
@@ -27,7 +28,7 @@ func consumeLanes(ctx context.Context, job *trial.Job, h *trial.Handler) error {
 	defer workers.Wait()
 	lanes := make([]chan *kgo.Record, job.Concurrency)
 	for i := range lanes {
-		lanes[i] = make(chan *kgo.Record, laneDepth)
+		lanes[i] = make(chan *kgo.Record, cmp.Or(job.LaneDepth, laneDepth))
 		defer close(lanes[i])
 		workers.Go(func() {
 			for r := range lanes[i] {

@@ -15,13 +15,16 @@ var errRanOut = errors.New("the backlog ran out before the measurement ended")
 // first. Costs are those of the whole run, since fetching runs ahead of handling.
 func (t *run) drain() error {
 	before, err := t.ask(trial.Mark)
+	start, first := time.Now(), 0
 	if err == nil {
 		err = t.startAll()
 	}
 	if err != nil {
 		return err
 	}
-	start, first := time.Now(), t.ledger.Progress()
+	if !t.job.FromStart {
+		start, first = time.Now(), t.ledger.Progress()
+	}
 	late := func() bool { return t.job.Window > 0 && time.Since(start) > t.job.Window }
 	if err := t.await("the backlog", 4*patience, func() bool { return t.ledger.Progress() >= t.job.Records*95/100 || late() }); err != nil {
 		return err

@@ -15,6 +15,8 @@ import (
 	"github.com/keyweir/keyweir/bench/internal/workload"
 )
 
+var english = message.NewPrinter(language.English)
+
 // Markdown returns, for each broker, a table of targets and then one for each workload.
 func (rs Results) Markdown() string {
 	var out strings.Builder
@@ -52,6 +54,8 @@ func (s section) writeTargets(out *strings.Builder) {
 			verdict = "not measured"
 		case target.Met(measured.median):
 			verdict = "met"
+		case number(measured.median) == number(target.Bound):
+			verdict += ", by less than the rounding"
 		}
 		row(out, s.Name, target.Name, measured.String(), bound+number(target.Bound), strconv.Itoa(measured.rounds), verdict)
 	}
@@ -105,8 +109,7 @@ func (s section) writeEntrants(out *strings.Builder) {
 
 // describe gives the sizes that a workload ran with.
 func describe(s trial.Spec) string {
-	text := fmt.Sprintf("Records: %s of %s B. Partitions: %s. Keys: %s.",
-		number(float64(s.Records)), number(float64(s.ValueBytes)), number(float64(s.Partitions)), number(float64(s.Keys)))
+	text := english.Sprintf("Records: %d of %d B. Partitions: %d. Keys: %d.", s.Records, s.ValueBytes, s.Partitions, s.Keys)
 	if s.Kind == trial.Window || s.Kind == trial.Live {
 		text += fmt.Sprintf(" Window: %v after %v.", s.Window, s.Warmup)
 	}
@@ -139,7 +142,7 @@ func (s spread) String() string {
 func number(value float64) string {
 	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(value, 'g', 3, 64), 64) // what FormatFloat writes parses
 	if math.Abs(rounded) >= 1000 {
-		return message.NewPrinter(language.English).Sprintf("%d", int64(rounded))
+		return english.Sprintf("%d", int64(rounded))
 	}
 	return strconv.FormatFloat(math.Round(rounded*1000)/1000, 'f', -1, 64)
 }

@@ -72,6 +72,7 @@ type Spec struct {
 	Heartbeat   time.Duration `json:",omitempty"` // zero is the contestant's default
 	BufferBytes int           `json:",omitempty"` // keyweir's; zero is its default
 	PollRecords int           `json:",omitempty"` // for contestants that poll and wait
+	LaneDepth   int           `json:",omitempty"` // records that each of the lanes can queue; zero is 128
 	Telemetry   bool          `json:",omitempty"`
 	Sync        bool          `json:",omitempty"` // each send waits for its answer
 
@@ -84,7 +85,10 @@ type Spec struct {
 	Window time.Duration `json:",omitempty"` // zero makes a drain go on to the last record
 	Idle   time.Duration `json:",omitempty"` // how long to measure idle CPU afterwards
 	Rate   int           `json:",omitempty"` // records a second in a live trial
-	Trace  bool          `json:",omitempty"` // note when and where each record finished
+	// FromStart times a drain from the consumer's start and not its first record,
+	// for backlogs of which the first fetch alone can hold a large part.
+	FromStart bool `json:",omitempty"`
+	Trace     bool `json:",omitempty"` // note when and where each record finished
 }
 
 // Job is a Spec with the names that the referee chose for one run of it.

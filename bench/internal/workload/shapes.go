@@ -12,12 +12,14 @@ const flat = 1.25
 
 // tenfold compares keyweir with itself on a tenth of the records.
 func tenfold(name, about string, spec trial.Spec, shrink func(*trial.Spec)) Workload {
+	spec.FromStart = true
 	tenth := func(metric trial.Metric) Measure { return Figure("keyweir/tenth", metric) }
 	return Workload{
 		Name: name, Group: "shapes", About: about, Columns: append(slices.Clone(costColumns), trial.Heap),
 		Entrants: slices.Concat(enter(spec, "keyweir"), enter(with(spec, shrink), "keyweir/tenth"), enter(spec, "bare")),
 		Targets: []Target{
 			atMost(flat, "time a record ÷ that at a tenth", Ratio(tenth(trial.Rate), own(trial.Rate))),
+			atMost(flat, "CPU a record ÷ that at a tenth", Ratio(own(trial.CPU), tenth(trial.CPU))),
 			atMost(flat, "bytes allocated a record ÷ those at a tenth", Ratio(own(trial.AllocBytes), tenth(trial.AllocBytes))),
 		},
 	}
@@ -30,7 +32,7 @@ func growth(z Size) Workload {
 // shapes varies the cheap workload one way at a time. They have no targets of
 // their own: the ratio to the bare loop shows where keyweir's cost changes.
 func shapes(z Size) []Workload {
-	base := with(cheapSpec(z), func(s *trial.Spec) { s.Records = z.scaled(1_000_000) })
+	base := with(cheapSpec(z), func(s *trial.Spec) { s.Records, s.FromStart = z.scaled(1_000_000), true })
 	one := func(name, about string, change func(*trial.Spec)) Workload {
 		spec, peer := with(base, change), "bare"
 		if spec.Protocol == trial.Share {
@@ -45,13 +47,14 @@ func shapes(z Size) []Workload {
 	list := []Workload{
 		one("raw-batch", "in batches of 500", func(s *trial.Spec) { s.Batch = 500 }),
 		one("unordered", "with no ordering", func(s *trial.Spec) { s.Order = trial.Unordered }),
-		one("kip848", "in a KIP-848 group", func(s *trial.Spec) { s.Protocol = trial.KIP848 }),
+		one("kip848", "in a KIP-848 group", func(s *trial.Spec) { s.Protocol, s.FromStart = trial.KIP848, false }),
 		one("by-partition", "ordered by partition", func(s *trial.Spec) { s.Order, s.PartitionChains = trial.ByPartition, true }),
 		one("json", "with JSON values", asJSON),
 		one("json-batch", "with JSON values in batches of 500", func(s *trial.Spec) { asJSON(s); s.Batch = 500 }),
 		one("share", "in a share group", func(s *trial.Spec) {
 			s.Protocol, s.Order, s.PollRecords = trial.Share, trial.Unordered, 2000
 			s.Records, s.BatchBytes, s.Window = z.scaled(300_000), 16<<10, max(z.Window, time.Second)
+			s.FromStart = false // joining takes a heartbeat or more, and fetches are small
 		}),
 		one("partitions-1", "on one partition", func(s *trial.Spec) { s.Partitions = 1 }),
 		one("partitions-1000", "on 1,000 partitions", func(s *trial.Spec) { s.Partitions = 1000 }),

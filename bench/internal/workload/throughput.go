@@ -10,7 +10,7 @@ import (
 var (
 	costColumns = []trial.Metric{trial.Rate, trial.CPU, trial.Allocs, trial.AllocBytes}
 	rateColumns = []trial.Metric{trial.Rate, trial.CPU}
-	goPeers     = []string{"bare", "lanes", "waves", "sarama", "kafka-go", "confluent", "watermill"}
+	goPeers     = []string{"bare", "lanes", "lanes/16", "waves", "sarama", "kafka-go", "confluent", "watermill"}
 )
 
 const serialPeers = "bare, sarama, kafka-go, confluent, watermill and spring make at most one call at a time for each partition"
@@ -68,7 +68,7 @@ func batch(z Size) Workload {
 
 func steadySpec(z Size) trial.Spec {
 	return trial.Spec{
-		Kind: trial.Window, Data: plain(z.backlog(51_200), 6), Members: 1,
+		Kind: trial.Window, Data: plain(z.backlog(51_200)+int(3*z.Warmup.Seconds()*51_200), 6), Members: 1,
 		Concurrency: 256, Delay: 5 * time.Millisecond, Warmup: z.Warmup, Window: z.Window,
 	}
 }
@@ -77,12 +77,20 @@ func tailSpec(z Size) trial.Spec {
 	return with(steadySpec(z), func(s *trial.Spec) { s.SlowDelay = 250 * time.Millisecond })
 }
 
+// lanes get a longer warm-up: they start with every queue full, and are at their
+// lasting rate only once the quieter lanes have used up that head start.
+func lanes(spec trial.Spec) []Entrant {
+	spec.Warmup *= 4
+	return enter(spec, "lanes")
+}
+
 // everyPeer enters all the peers. Those with one thread get a consumer for each
 // partition, as their documentation advises, and a heartbeat that forms the group quickly.
 func everyPeer(spec trial.Spec) []Entrant {
 	several := with(spec, func(s *trial.Spec) { s.Members, s.Heartbeat = s.Partitions, 100*time.Millisecond })
-	return slices.Concat(enter(spec, "keyweir"), ideal(spec),
-		enter(spec, "bare", "lanes", "waves", "sarama", "watermill", "parallel-consumer"),
+	shallow := with(spec, func(s *trial.Spec) { s.LaneDepth = 16 })
+	return slices.Concat(enter(spec, "keyweir"), ideal(spec), lanes(spec), enter(shallow, "lanes/16"),
+		enter(spec, "bare", "waves", "sarama", "watermill", "parallel-consumer"),
 		enter(several, "kafka-go", "confluent", "spring"))
 }
 
@@ -108,7 +116,7 @@ func failing(z Size) Workload {
 		Name: "failing", Group: "core",
 		About:    "As steady, but 10% of records, all in a fifth of the keys, fail once after a full call and wait about 100 ms.",
 		Columns:  []trial.Metric{trial.HealthyRate, trial.Rate},
-		Entrants: slices.Concat(enter(spec, "keyweir"), enter(healthy, "keyweir/no-failures"), enter(spec, "lanes", "waves", "parallel-consumer")),
+		Entrants: slices.Concat(enter(spec, "keyweir"), enter(healthy, "keyweir/no-failures"), lanes(spec), enter(spec, "waves", "parallel-consumer")),
 		Targets: []Target{atLeast(0.9, "healthy keys' rate ÷ theirs with no failures",
 			Ratio(own(trial.HealthyRate), Figure("keyweir/no-failures", trial.HealthyRate)))},
 		Absent: serialPeers + ": see steady.",

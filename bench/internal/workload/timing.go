@@ -79,7 +79,7 @@ func handover(z Size) Workload {
 	return Workload{
 		Name: "handover", Group: "long", Long: true,
 		About: "A rolling restart of 4 members on tail's backlog. A gap is the longest time in which a partition finished no record; " +
-			"for a peer with one call for each partition, it includes the 250 ms calls.",
+			"for a peer it can include a 250 ms call, or time that the member spent on records it had fetched from another partition.",
 		Columns: []trial.Metric{trial.MoveGap, trial.StayGap, trial.Repeats, trial.Rate}, Entrants: entrants,
 		Targets: []Target{
 			atMost(0, "repeats", own(trial.Repeats)),
