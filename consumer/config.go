@@ -119,9 +119,9 @@ func (c Config) validate() error {
 	case c.BufferBytes < minBuffer:
 		return fmt.Errorf("BufferBytes is %d: want at least %d, or 0 for the default", c.BufferBytes, minBuffer)
 	case !knownOrdering:
-		return fmt.Errorf("Ordering is %d: want ByKey, ByPartition or Unordered", c.Ordering)
+		return fmt.Errorf("Config.Ordering is %d: want ByKey, ByPartition or Unordered", c.Ordering)
 	case c.Start.timed && c.Start.at.IsZero():
-		return errors.New("Start is At the zero time: give a time, or use Earliest")
+		return errors.New("Config.Start is At the zero time: give a time, or use Earliest")
 	}
 	err := cmp.Or(
 		checkConcurrency("Concurrency", c.Concurrency),
@@ -135,13 +135,13 @@ func (c Config) validate() error {
 	case err != nil || c.Share == nil:
 		return err
 	case c.Ordering != Unordered:
-		return errors.New("Ordering cannot be combined with Share, since a share group has no order: leave one of them unset")
+		return errors.New("Config.Ordering cannot be combined with Share, since a share group has no order: leave one of them unset")
 	case !reflect.ValueOf(c.Rebalance).IsZero():
-		return errors.New("Rebalance cannot be combined with Share, since share-group members own no partitions: leave one of them unset")
+		return errors.New("Config.Rebalance cannot be combined with Share, since share-group members own no partitions: leave one of them unset")
 	case c.Start.timed:
-		return errors.New("Start cannot be a time with Share: set the group's offsets with kafka-share-groups.sh --reset-offsets --to-datetime")
+		return errors.New("Config.Start cannot be a time with Share: set the group's offsets with kafka-share-groups.sh --reset-offsets --to-datetime")
 	case !c.DeadLetter.set():
-		return errors.New("Share needs DeadLetter.Topic or DeadLetter.Drop, because the broker discards a record that keeps failing")
+		return errors.New("Config.Share needs DeadLetter.Topic or DeadLetter.Drop, because the broker discards a record that keeps failing")
 	}
 	return nil
 }

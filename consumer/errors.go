@@ -65,7 +65,7 @@ func (e *RetryAfterError) Error() string { return fmt.Sprintf("%v (retry after %
 // Unwrap returns Err.
 func (e *RetryAfterError) Unwrap() error { return e.Err }
 
-// BatchErrors, from a batch handler, fails single records by their index in the
+// BatchErrors from a batch handler fails single records by their index in the
 // batch, each as if its own handler had returned that error. The other records
 // are done, except those after a failed one of the same key, which are handled
 // again after it. With no errors in it, it is a success. Joined to another error,

@@ -52,13 +52,21 @@ func (s *session) commitFinally(holdings []*holding) (map[Partition]int64, error
 	for _, h := range holdings {
 		departing[h] = true
 	}
-	for began := time.Now(); ; {
+	var failure error
+	for began, wait := time.Now(), 10*time.Millisecond; ; wait = min(2*wait, 500*time.Millisecond) {
 		commits, err := s.commit(ctx, func(h *holding) bool { return departing[h] })
 		if topicGone(err) && time.Since(began) > time.Second { // and not just news to the coordinator
 			err = nil
 		}
+		if failure = cmp.Or(err, failure); err == nil {
+			for _, h := range holdings {
+				if h.tenure.Err() != nil { // and so was left out
+					err = errors.Join(ErrLost, failure)
+				}
+			}
+		}
 		var refusal *kerr.Error
-		if err == nil || ctx.Err() != nil || errors.As(err, &refusal) && !refusal.Retriable && !midRebalance(err) {
+		if err == nil || ctx.Err() != nil || errors.Is(err, ErrLost) || errors.As(err, &refusal) && !refusal.Retriable && !midRebalance(err) {
 			committed := map[Partition]int64{}
 			for _, c := range commits {
 				if c.err == nil {
@@ -71,7 +79,7 @@ func (s *session) commitFinally(holdings []*holding) (map[Partition]int64, error
 			return committed, err
 		}
 		select {
-		case <-time.After(20 * time.Millisecond):
+		case <-time.After(wait):
 		case <-ctx.Done():
 			return nil, err
 		}

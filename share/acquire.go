@@ -145,9 +145,11 @@ type intake struct {
 	outageAt time.Time // when an outage was last seen
 }
 
-// hasRoom allows a quarter more than the capacity, to cover a fetch's round trip.
+// hasRoom allows about a quarter more than the capacity, to cover a fetch's round trip.
 // More would keep records from idle members and use up their deliveries.
-func (in *intake) hasRoom() bool { return in.active < in.capacity+in.capacity/4 }
+func (in *intake) hasRoom() bool {
+	return in.active < in.capacity+max(in.capacity/4, min(in.capacity/2, 2))
+}
 
 func (m *Member) reflow() {
 	for _, in := range m.intakes {

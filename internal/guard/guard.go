@@ -16,7 +16,7 @@ type Panic struct {
 
 func (p *Panic) Error() string { return fmt.Sprintf("panic: %v\n\n%s", p.Value, p.Stack) }
 
-// Recover, when deferred, turns a panic into *err, and makes *err [Safe].
+// Recover is deferred. It turns a panic into *err, and makes *err [Safe].
 func Recover(err *error) {
 	if value := recover(); value != nil {
 		*err = &Panic{Value: value, Stack: debug.Stack()}
