@@ -187,8 +187,10 @@ func TestCheckerAllowsWhatIsPromisedAndCountsRepeats(t *testing.T) {
 			s.Unordered = true
 			s.does("a", 0, 3, 1)
 			s.fault(Kill, 100, 101, 4000, "a")
-			s.does("b", 200, 2, 3, 0, 0)
-		}, []int{1}},
+			s.does("b", 200, 2, 3, 0)
+			s.fault(ScaleUp, 5000, 5001, 5500)
+			s.does("b", 5100, 2)
+		}, []int{2, 0}},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			s := newStory()

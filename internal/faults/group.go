@@ -93,20 +93,22 @@ func (g *group) follow() (ended []*Call, err error) {
 }
 
 // settle waits until every member and every partition has finished a record that
-// was acknowledged after the call.
+// was acknowledged after the call. One that is working off a backlog gets longer.
 func (g *group) settle(ctx context.Context) error {
 	began := time.Now()
 	_, fresh, _ := g.load.acknowledged()
-	waiting := map[any]bool{}
+	waiting := map[any]time.Time{} // since its last finished record
 	for partition := range int32(partitions) {
-		waiting[partition] = true
+		waiting[partition] = began
 	}
 	for _, p := range g.live {
-		waiting[p.name] = true
+		waiting[p.name] = began
 	}
 	for len(waiting) > 0 {
-		if time.Since(began) > patience {
-			return fmt.Errorf("no new record was finished in %v from %s by these members or partitions: %v", patience, clock(began), waiting)
+		for who, since := range waiting {
+			if time.Since(since) > patience || time.Since(began) > 4*patience {
+				return fmt.Errorf("member or partition %v has finished no record sent since %s, and none at all since %s", who, clock(began), clock(since))
+			}
 		}
 		if err := sleep(ctx, 50*time.Millisecond); err != nil {
 			return err
@@ -117,9 +119,14 @@ func (g *group) settle(ctx context.Context) error {
 		}
 		for _, call := range ended {
 			for i, place := range call.Records {
-				if call.did(i) && call.Start.After(began) && place.Offset >= fresh[place.Partition] {
-					delete(waiting, place.Partition)
-					delete(waiting, call.Member)
+				for _, who := range []any{place.Partition, call.Member} {
+					switch {
+					case !call.did(i) || waiting[who].IsZero() || call.Start.Before(began):
+					case place.Offset >= fresh[place.Partition]:
+						delete(waiting, who)
+					default:
+						waiting[who] = call.End
+					}
 				}
 			}
 		}
@@ -195,7 +202,7 @@ func (g *group) judge(ctx context.Context) (Result, error) {
 		e.Calls = append(e.Calls, p.history.calls...)
 		_ = p.file.Close()
 	}
-	r := Result{Scenario: g.scenario, Records: len(sent), Faults: g.faults, Verdict: Check(e)}
+	r := Result{Scenario: g.scenario, Records: len(sent), Faults: g.faults, Stalls: g.load.stallsOutside(g.faults), Verdict: Check(e)}
 	for _, exit := range g.badExits {
 		r.violate(BadExit, "%s", exit)
 	}

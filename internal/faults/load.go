@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -16,6 +17,8 @@ import (
 const (
 	partitions = 6
 	keyCount   = 50 * partitions
+	// leastRate is the fewest records a second that keep every member busy.
+	leastRate = 250
 )
 
 // load sends one group's records.
@@ -24,29 +27,41 @@ type load struct {
 	random   *rand.Rand
 	pending  sync.WaitGroup
 
-	mu   sync.Mutex // guards the fields below
-	sent []Sent
-	ends [partitions]int64
-	err  error
+	mu     sync.Mutex // guards the fields below
+	sent   []Sent
+	ends   [partitions]int64
+	stalls []Stall
+	err    error
 }
 
-// run sends perSecond records a second until enough is closed and it has sent at
-// least atLeast, and then waits for the broker's answers.
+// Stall is a time when the brokers were slow to answer the harness itself. It
+// excuses nothing, but tells a starved machine from a fault in the consumer.
+type Stall struct{ From, To time.Time }
+
+// stallLength is about how slow two heartbeats must be to cost a member its lease.
+const stallLength = session / 3
+
+// run sends atLeast records at about perSecond, and more at the least rate until
+// enough is closed. Then it waits for the broker's answers.
 func (l *load) run(ctx context.Context, producer *kgo.Client, perSecond float64, atLeast int, enough <-chan struct{}) {
 	defer l.pending.Wait()
 	const tick = 50 * time.Millisecond
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
 	for count, due := 0, 0.0; ctx.Err() == nil; <-ticker.C {
+		rate := max(perSecond, leastRate)
+		if count >= atLeast {
+			rate = leastRate
+		}
 		select {
 		case <-enough:
 			if count >= atLeast {
 				return
 			}
-			due += 3 * perSecond * tick.Seconds()
+			rate *= 2
 		default:
-			due += perSecond * tick.Seconds()
 		}
+		due += rate * tick.Seconds()
 		for ; count < int(due); count++ {
 			l.send(ctx, producer)
 		}
@@ -57,6 +72,7 @@ func (l *load) send(ctx context.Context, producer *kgo.Client) {
 	key, partition, j := l.next()
 	value, _ := json.Marshal(j) // a job has only numbers, booleans and a string
 	l.pending.Add(1)
+	began := time.Now()
 	producer.Produce(ctx, &kgo.Record{Topic: l.scenario.String(), Partition: partition, Key: []byte(key), Value: value}, func(r *kgo.Record, err error) {
 		defer l.pending.Done()
 		l.mu.Lock()
@@ -66,6 +82,13 @@ func (l *load) send(ctx context.Context, producer *kgo.Client) {
 			return
 		}
 		l.sent, l.ends[partition] = append(l.sent, Sent{Place{partition, r.Offset}, key, j.Poison}), r.Offset+1
+		switch last := len(l.stalls) - 1; {
+		case time.Since(began) < stallLength:
+		case last >= 0 && began.Before(l.stalls[last].To):
+			l.stalls[last].To = time.Now()
+		default:
+			l.stalls = append(l.stalls, Stall{began, time.Now()})
+		}
 	})
 }
 
@@ -100,6 +123,16 @@ func (l *load) next() (key string, partition int32, j job) {
 	}
 	n := l.random.IntN(keyCount)
 	return "k" + strconv.Itoa(n), int32(n % partitions), j
+}
+
+// stallsOutside leaves out the stalls that broker kills caused.
+func (l *load) stallsOutside(log faultLog) []Stall {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(l.stalls), func(s Stall) bool {
+		i := log.last(s.To)
+		return i >= 0 && slices.Contains(brokerKinds, log[i].Kind) && s.From.Before(log[i].Healed)
+	})
 }
 
 // acknowledged returns what has been sent, and one past each partition's last offset.

@@ -60,6 +60,8 @@ func (m memberSpec) config(log *slog.Logger) consumer.Config {
 		cfg.Rebalance.Protocol = rebalance.KIP848
 	case Share:
 		cfg.Rebalance, cfg.Share = rebalance.Config{}, &share.Config{}
+		// A fetch takes a quarter of this, and on a busy machine a round trip is slow.
+		cfg.Concurrency = 512
 	}
 	if m.Scenario.Flavour == Parked {
 		cfg.BufferBytes, cfg.Retry.MaxAttempts = 256<<10, 1<<20

@@ -87,7 +87,11 @@ func (c *checker) straggles(previous, t *turn) bool {
 // the group settled, the fault is over and cannot answer for a later handover.
 func (c *checker) repeat(r *record, t, previous *turn, wentBack bool) {
 	i := c.log.excuse(r.finisher, t.Start)
-	if i >= 0 && (!wentBack || previous.Start.Before(c.log[i].Settled)) {
+	// A share member that rejoins after a fault voids what it has taken since.
+	if last := c.log.last(r.finisher.Start); c.unordered && i < 0 && last >= 0 && !c.log[last].Kind.clean() {
+		i = last
+	}
+	if i >= 0 && (c.unordered || !wentBack || previous.Start.Before(c.log[i].Settled)) {
 		c.Repeats[i]++
 		return
 	}

@@ -13,6 +13,7 @@ type Result struct {
 	Scenario Scenario
 	Records  int
 	Faults   []Fault
+	Stalls   []Stall
 	Verdict
 }
 
@@ -43,6 +44,11 @@ func (r Report) String() string {
 			// Cases from all through the list are likelier to have different causes.
 			for i := 0; i < len(cases); i += 1 + len(cases)/8 {
 				fmt.Fprintf(&out, "- %s\n", cases[i])
+			}
+		}
+		for _, s := range result.Stalls {
+			if len(result.Violations) > 0 {
+				fmt.Fprintf(&out, "Unscheduled: the brokers were slow to acknowledge the harness's sends from %s to %s.\n", clock(s.From), clock(s.To))
 			}
 		}
 	}

@@ -39,8 +39,6 @@ const (
 
 	nodes         = 3
 	brokerSession = 5 * time.Second
-	// leastRate is the fewest records a second that keep every member busy.
-	leastRate = 300
 )
 
 // bed is what the groups share.
@@ -125,7 +123,7 @@ func (b *bed) runWave(ctx context.Context, w wave, scenarios []Scenario) (result
 	var loads sync.WaitGroup
 	for _, g := range groups {
 		loads.Go(func() {
-			g.load.run(ctx, b.producer, max(leastRate, float64(w.records)/expected.Seconds()), w.records, enough)
+			g.load.run(ctx, b.producer, float64(w.records)/expected.Seconds(), w.records, enough)
 		})
 	}
 	each(groups, func(g *group) error {

@@ -77,6 +77,6 @@ func schedule(random *rand.Rand, n int) []step {
 
 // About how long faults take, to spread the load over them.
 const (
-	usualStep       = 6 * time.Second
+	usualStep       = 6500 * time.Millisecond
 	usualBrokerKill = 20 * time.Second
 )

@@ -63,7 +63,7 @@ func parse(args []string) (opts faults.Options, keep bool, err error) {
 	flags.IntVar(&opts.Faults, "faults", 0, fmt.Sprintf("least number of faults in all (default %d for each mode and flavour)", faultsEach))
 	mode := flags.String("mode", "", fmt.Sprintf("`list` from %v (default all)", faults.Modes))
 	flavour := flags.String("flavour", "", fmt.Sprintf("`list` of handlers from %v (default all)", faults.Flavours))
-	short := flags.Bool("short", false, "run only four pairings, which have every mode and flavour")
+	short := flags.Bool("short", false, "run only four pairings, which have every mode and flavour, with half the records")
 	flags.BoolVar(&keep, "keep", false, "keep the histories and logs of a run that passes")
 	_ = flags.Parse(args) // it exits on an error
 
@@ -75,11 +75,12 @@ func parse(args []string) (opts faults.Options, keep bool, err error) {
 	case opts.Records < 0 || opts.Faults < 0:
 		err = errors.New("-records and -faults cannot be negative")
 	}
+	records := recordsEach
 	if opts.Scenarios = faults.Scenarios(modes, flavours); *short {
-		opts.Scenarios = opts.Scenarios[:min(len(opts.Scenarios), faults.AtOnce)]
+		opts.Scenarios, records = opts.Scenarios[:min(len(opts.Scenarios), faults.AtOnce)], recordsEach/2
 	}
 	if opts.Records == 0 {
-		opts.Records = recordsEach * len(opts.Scenarios)
+		opts.Records = records * len(opts.Scenarios)
 	}
 	if opts.Faults == 0 {
 		opts.Faults = faultsEach * len(opts.Scenarios)
