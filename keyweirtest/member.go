@@ -107,8 +107,23 @@ func (m *Member) start() {
 			return settled.Load()
 		}
 		state := member.Status().State
-		return state != consumer.StateDisconnected && state != consumer.StateStopped
+		joined := state != consumer.StateDisconnected && state != consumer.StateStopped
+		return joined && (cfg.Start != consumer.Latest() || m.positioned(ctx))
 	}))
+}
+
+// positioned reports whether the group has a place in every partition. A share
+// group's is fixed by its first fetch, which comes after it has joined.
+func (m *Member) positioned(ctx context.Context) bool {
+	positions, _ := m.c.positions(ctx, m.cfg.Group)
+	for _, topic := range m.Status().Topics {
+		for _, p := range m.c.Fake.PartitionInfos(topic.Name) {
+			if at, ok := positions.Lookup(topic.Name, p.Partition); !ok || at.At < 0 {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 // end stops the consumer if it is running, and returns the result of its Run.

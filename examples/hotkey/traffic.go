@@ -12,11 +12,12 @@ import (
 	"github.com/keyweir/keyweir/examples/internal/measure"
 )
 
+const hot TenantID = "megacorp" // gets four records in five
+
 const (
-	hot       TenantID = "megacorp" // sends four records in five
-	others             = 100
-	perSecond          = 2500
-	bodyBytes          = 1024
+	others    = 100
+	perSecond = 2500
+	bodyBytes = 1024
 )
 
 // outage is the story, in steps of one row each.

@@ -89,7 +89,7 @@ func run(ctx context.Context, brokers string) error {
 		return fmt.Errorf("creating the topic: %w", err)
 	}
 	err = sendAndHandle(ctx, keyweir.Cluster{Brokers: []string{brokers}})
-	_, groupErr := admin.DeleteGroups(context.Background(), name)
+	_, groupErr := admin.DeleteGroup(context.Background(), name)
 	_, topicErr := admin.DeleteTopic(context.Background(), name)
 	return errors.Join(err, groupErr, topicErr)
 }

@@ -17,6 +17,7 @@ func (d deploy) introduce(env *demo.Env) {
 	env.Printf("  -  it has an owner, who starts none\n")
 	env.Printf("  .  it has no owner\n\n")
 	env.Printf("A pause is %s or more in which a partition starts no call.\n", draw.Time(leastPause))
+	env.Printf("Heartbeats are %s apart; for KIP-848, a real broker has its own setting.\n", draw.Time(heartbeat))
 }
 
 func (t *timeline) draw(env *demo.Env, title string, counts measure.Counts) {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"math/rand/v2"
 	"time"
@@ -24,7 +23,6 @@ var poison = Account{ID: 7, Balance: -1}
 // table that it should end up with.
 func (f feed) play(ctx context.Context, accounts *producer.Sender[AccountID, Account], db *database) (map[AccountID]int, error) {
 	source, random := map[AccountID]int{}, rand.New(rand.NewPCG(1, 1))
-	var deleteErr error
 	err := demo.Pace(ctx, f.changes, f.over/time.Duration(f.changes), func(i int) {
 		if i == f.changes*2/5 {
 			db.goDown(f.outage)
@@ -34,12 +32,12 @@ func (f feed) play(ctx context.Context, accounts *producer.Sender[AccountID, Acc
 		case i == f.changes/6:
 			accounts.SendAsync(ctx, poison)
 		case i%100 == 99:
-			deleteErr = cmp.Or(deleteErr, accounts.Delete(ctx, id))
+			accounts.DeleteAsync(ctx, id)
 			delete(source, id)
 		default:
 			source[id] = random.IntN(1_000_000)
 			accounts.SendAsync(ctx, Account{ID: id, Balance: source[id]})
 		}
 	})
-	return source, cmp.Or(err, deleteErr)
+	return source, err
 }

@@ -56,4 +56,5 @@ func (r *report) summary() {
 		p99[0].Seconds()/p99[1].Seconds(), p99[1].Seconds()/p99[2].Seconds())
 	r.Printf("Lag is the stages still unhandled when the last upload arrives. Skew is the\n")
 	r.Printf("largest lag divided by the mean of the others (keying.Skew), so 1× is even.\n")
+	r.Printf("With lags of only a few records, it is mostly chance.\n")
 }
