@@ -37,7 +37,7 @@ var (
 
 const partitions = 3
 
-func main() { demo.Main(burst{rounds: 5, over: 1500 * time.Millisecond}.compare) }
+func main() { demo.Main(burst{rounds: 4, over: 1200 * time.Millisecond}.compare) }
 
 func (b burst) compare(ctx context.Context, env *demo.Env) error {
 	r := newReport(env, b)
