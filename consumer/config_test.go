@@ -71,7 +71,7 @@ func TestBadConfigNamesTheField(t *testing.T) {
 		for i, mistake := range mistakes {
 			cfg := valid
 			mistake(&cfg)
-			if c, err := consumer.New(cfg, raw("t", refuseHeld)); c != nil || err == nil || !strings.Contains(err.Error(), " "+field) {
+			if c, err := consumer.New(cfg, raw("t", refuseHeld)); c != nil || err == nil || !strings.Contains(strings.ReplaceAll(err.Error(), "Config.", ""), " "+field) {
 				t.Errorf("mistake %d in %s: got %v", i, field, err)
 			}
 		}

@@ -89,7 +89,7 @@ func TestCompressibleBacklogStaysWithinTheBuffer(t *testing.T) {
 	})
 	grown := settledHeap() - before
 	close(gate)
-	if t.Logf("the heap grew by %d MiB, of which %d MiB is buffer", grown>>20, last>>20); grown > buffer*5/4 {
+	if t.Logf("the heap grew by %d MiB, of which %d MiB is buffer", grown>>20, last>>20); grown > buffer*3/2 { // a quarter for fetches, and the clients themselves
 		t.Errorf("that is over the bound for a buffer of %d MiB", buffer>>20)
 	}
 	for p := range partitions {

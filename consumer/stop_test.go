@@ -77,7 +77,7 @@ func TestNoGoroutineOutlivesRun(t *testing.T) {
 		failing := w.config()
 		failing.Rebalance.OnAssigned = func(context.Context, rebalance.Event) error { return errors.New("broken") }
 		wantErrorNaming(t, w.start(failing, j.handle(topic, nil)).result(), "broken")
-		if w.Fake != nil {
+		if w.Client.Close(); w.Fake != nil {
 			w.Fake.Close()
 		}
 		goleak.VerifyNone(t, before)
@@ -115,6 +115,26 @@ func TestStopIsBoundedWithTheBrokersGone(t *testing.T) {
 		j.await(besideHeld)
 		link.set(down)
 		wantErrorNaming(t, m.stopInTime(cfg), "last commit failed")
+	})
+}
+
+func TestStopThatLosesItsPartitionsBeforeTheLastCommitSaysSo(t *testing.T) {
+	overAtOnce(t, groupModes, func(t *testing.T, w *world) {
+		topic, j := w.Topic(1), w.journal()
+		w.sendAroundHeld(topic, 1)
+		cfg := w.configWithQuickSession()
+		cfg.DrainTimeout, cfg.Rebalance.CommitInterval = 10*time.Millisecond, time.Hour
+		link := uplinkFor(&cfg)
+		cfg.Rebalance.OnRevoked = func(context.Context, rebalance.Event) error {
+			link.set(linkRefuses)
+			return nil
+		}
+		m := w.start(cfg, j.handle(topic, refuseHeld))
+		j.await(besideHeld)
+		m.cancel()
+		testkafka.Eventually(t, "the group to evict the member", func() bool { return len(w.groupMemberIDs()) == 0 })
+		link.set("")
+		wantErrorNaming(t, m.result(), "last commit failed")
 	})
 }
 
