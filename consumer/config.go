@@ -88,7 +88,8 @@ type Start struct {
 func Earliest() Start { return Start{} }
 
 // Latest is a topic's end at the time when the group first runs. In a consumer
-// group, partitions that are added later are read from their first record.
+// group, partitions that are added later are read from their first record. In a
+// share group it is each partition's end when the group first fetches from it.
 func Latest() Start { return Start{latest: true} }
 
 // At is the first record with a timestamp at or after t, or the end if there is

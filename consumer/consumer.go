@@ -36,6 +36,7 @@ type Consumer struct {
 	phase   atomic.Int32
 
 	tracer          *telemetry.Tracer
+	sends           telemetry.Sends // of dead letters
 	processDuration metric.Float64Histogram
 }
 
@@ -132,11 +133,11 @@ func (c *Consumer) run(ctx context.Context) (err error) {
 		}
 		defer c.letters.Close()
 	}
-	metrics, err := c.registerMetrics()
+	stopMetrics, err := c.registerMetrics()
 	if err != nil {
 		return fmt.Errorf("Cluster.MeterProvider: %w", err)
 	}
-	defer func() { err = errors.Join(err, metrics.Unregister()) }()
+	defer stopMetrics()
 	// A span around Run must not adopt every record that has no trace of its own.
 	ctx = trace.ContextWithSpanContext(ctx, trace.SpanContext{})
 

@@ -3,6 +3,8 @@ package consumer
 import (
 	"context"
 	"errors"
+	"sync"
+	"sync/atomic"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
@@ -64,6 +66,7 @@ type instruments struct {
 	meter metric.Meter
 	all   []metric.Observable
 	err   error
+	final atomic.Pointer[Status] // set when the consumer has stopped
 }
 
 func instrument[T any](in *instruments, readings ...reading[T]) func(metric.Observer, T, ...attribute.KeyValue) {
@@ -81,15 +84,16 @@ func instrument[T any](in *instruments, readings ...reading[T]) func(metric.Obse
 	return func(o metric.Observer, view T, attributes ...attribute.KeyValue) {
 		option := metric.WithAttributes(attributes...)
 		for i, r := range readings {
-			if value := r.of(view); value >= 0 {
+			if value := r.of(view); value >= 0 && (r.counter || in.final.Load() == nil) {
 				o.ObserveFloat64(made[i], value, option)
 			}
 		}
 	}
 }
 
-// registerMetrics reports until the registration is undone.
-func (c *Consumer) registerMetrics() (metric.Registration, error) {
+// registerMetrics reports until stop is called, and then the final counts once
+// more, for an exporter that is flushed after Run has returned.
+func (c *Consumer) registerMetrics() (stop func(), err error) {
 	in := &instruments{meter: telemetry.Meter(c.cfg.Cluster)}
 	ofKind := groupReadings
 	if c.queue != nil {
@@ -101,14 +105,28 @@ func (c *Consumer) registerMetrics() (metric.Registration, error) {
 	if err := errors.Join(in.err, err); err != nil {
 		return nil, err
 	}
-	group := telemetry.Group(c.cfg.Group)
-	return in.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-		status := c.Status()
+	group, processed := telemetry.Group(c.cfg.Group), map[string]metric.MeasurementOption{}
+	for topic, rt := range c.routes {
+		processed[topic] = rt.process.Attributes("")
+	}
+	var running atomic.Pointer[Consumer] // so that the callback does not keep a stopped one in memory
+	running.Store(c)
+	var registration metric.Registration
+	// Unregistering inside the callback would deadlock, and it has no one to report to.
+	unregister := sync.OnceFunc(func() { go func() { _ = registration.Unregister() }() })
+	registration, err = in.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+		var status Status
+		if c := running.Load(); c != nil {
+			status = c.Status()
+		} else {
+			status = *in.final.Load()
+			unregister()
+		}
 		whole(o, status, group)
 		kind(o, status, group)
 		for _, t := range status.Topics {
 			topic := semconv.MessagingDestinationName(t.Name)
-			o.ObserveInt64(consumed.Inst(), t.Finished, c.routes[t.Name].process.Attributes(""))
+			o.ObserveInt64(consumed.Inst(), t.Finished, processed[t.Name])
 			byTopic(o, t, group, topic)
 			for _, p := range t.Partitions {
 				byPartition(o, p, group, topic, telemetry.Partition(p.Index))
@@ -116,6 +134,10 @@ func (c *Consumer) registerMetrics() (metric.Registration, error) {
 		}
 		return nil
 	}, append(in.all, consumed.Inst())...)
+	return func() {
+		in.final.Store(new(c.Status()))
+		running.Store(nil)
+	}, err
 }
 
 // makeHistograms returns hook, extended to time rebalances.
@@ -126,6 +148,9 @@ func (c *Consumer) makeHistograms(hook rebalance.Hook) (rebalance.Hook, error) {
 		return nil, err
 	}
 	c.processDuration = process.Inst()
+	if c.sends, err = telemetry.NewSends(meter); err != nil {
+		return nil, err
+	}
 	rebalances, err := meter.Float64Histogram("keyweir.consumer.rebalance.duration", telemetry.Seconds,
 		metric.WithUnit("s"), metric.WithDescription("How long this member's part in a rebalance took."))
 	return func(ctx context.Context, e rebalance.Event) error {

@@ -42,6 +42,7 @@ func (c *Consumer) newRoute(h Handler) *route {
 		retryLog: rate.NewLimiter(1, 20), deadLog: rate.NewLimiter(1, 20), heldLog: rate.NewLimiter(1, 20),
 		outageLog: rate.Sometimes{Interval: 30 * time.Second},
 	}
+	rt.keys.KeylessApart = c.cfg.Ordering != ByKey
 	rt.sched = c.sched.Route(sched.RouteConfig{
 		Topic: h.topic, Ordering: orderings[c.cfg.Ordering], Run: rt.run,
 		Concurrency: h.concurrency, Limiter: h.limiter, Probes: c.cfg.Retry.waits(maxProbeWait),

@@ -36,18 +36,28 @@ func (rt *route) observe(s *scope, records []*sched.Record) {
 			semconv.KafkaMessageTombstone(first.Value() == nil), attemptKey.Int(attemptOf(first)))...)
 	default:
 		s.span.SetAttributes(semconv.MessagingBatchMessageCount(len(records)))
-		links := 0
-		for _, r := range records {
-			if origin := trace.SpanContextFromContext(tracer.Extract(context.Background(), r.Headers)); origin.IsValid() {
-				s.span.AddLink(trace.Link{SpanContext: origin, Attributes: append(telemetry.Place(r.Partition(), r.Offset), attemptKey.Int(attemptOf(r)))})
-				if links++; links == maxLinks {
-					break
-				}
-			}
-		}
+		rt.link(s.span, records)
 	}
 	if rt.c.processDuration.Enabled(s.ctx) {
 		s.began = time.Now()
+	}
+}
+
+// link puts sampled traces first, since only those are stored.
+func (rt *route) link(span trace.Span, records []*sched.Record) {
+	var sampled, others []trace.Link
+	for _, r := range records {
+		origin := trace.SpanContextFromContext(rt.c.tracer.Extract(context.Background(), r.Headers))
+		links := &others
+		if origin.IsSampled() {
+			links = &sampled
+		}
+		if origin.IsValid() && len(*links) < maxLinks {
+			*links = append(*links, trace.Link{SpanContext: origin, Attributes: append(telemetry.Place(r.Partition(), r.Offset), attemptKey.Int(attemptOf(r)))})
+		}
+	}
+	for _, link := range append(sampled, others[:min(len(others), maxLinks-len(sampled))]...) {
+		span.AddLink(link)
 	}
 }
 
@@ -98,10 +108,11 @@ func failureKind(err error) string {
 // traceDeadLetter starts the span of a dead letter, in the record's own trace.
 // The letter keeps the record's headers, so a replay continues that trace too.
 func (rt *route) traceDeadLetter(ctx context.Context, f Failure) (end func(error)) {
-	send := telemetry.Send(rt.c.cfg.DeadLetter.Topic)
+	send, began := telemetry.Send(rt.c.cfg.DeadLetter.Topic), time.Now()
 	_, span := rt.c.tracer.Start(rt.c.tracer.Extract(ctx, f.Headers), send.Name, send.Start...)
 	span.SetAttributes(attemptKey.Int(f.Attempt), attribute.String("keyweir.dead_letter.reason", failureKind(f.Err)))
 	return func(err error) {
+		rt.c.sends.Record(ctx, &send, failureKind(err), began)
 		if err != nil {
 			telemetry.Fail(span, failureKind(err), describe(err))
 		}

@@ -13,12 +13,14 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/keyweir/keyweir/internal/client"
+	"github.com/keyweir/keyweir/internal/telemetry"
 )
 
 // Client is a connection to a cluster, with one buffer for all its topics. It is
 // safe for concurrent use. Make one with [New], and end it with [Client.Close].
 type Client struct {
-	instruments
+	tracer   *telemetry.Tracer
+	sends    telemetry.Sends
 	cfg      Config
 	log      *slog.Logger
 	kafka    *kgo.Client
@@ -59,7 +61,8 @@ func New(cfg Config) (*Client, error) {
 		space:   semaphore.NewWeighted(int64(cfg.MaxBufferedBytes)),
 		stopped: make(chan struct{}),
 	}
-	if c.instruments, err = newInstruments(cfg.Cluster); err != nil {
+	c.tracer = telemetry.NewTracer(cfg.Cluster)
+	if c.sends, err = telemetry.NewSends(telemetry.Meter(cfg.Cluster)); err != nil {
 		return nil, fmt.Errorf("producer: Cluster.MeterProvider: %w", err)
 	}
 	c.promise = c.answered

@@ -5,26 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"go.opentelemetry.io/otel/metric"
-	"go.opentelemetry.io/otel/semconv/v1.45.0/messagingconv"
-
-	"github.com/keyweir/keyweir"
 	"github.com/keyweir/keyweir/internal/telemetry"
 	"github.com/keyweir/keyweir/keying"
 )
-
-type instruments struct {
-	tracer   *telemetry.Tracer
-	sent     metric.Int64Counter
-	duration metric.Float64Histogram
-}
-
-func newInstruments(cluster keyweir.Cluster) (instruments, error) {
-	meter := telemetry.Meter(cluster)
-	sent, err1 := messagingconv.NewClientSentMessages(meter)
-	duration, err2 := messagingconv.NewClientOperationDuration(meter, telemetry.Seconds)
-	return instruments{telemetry.NewTracer(cluster), sent.Inst(), duration.Inst()}, errors.Join(err1, err2)
-}
 
 // trace starts d's span, and puts its context in the record's headers.
 func (c *Client) trace(d *Delivery) {
@@ -42,11 +25,7 @@ func (c *Client) report(d *Delivery, err *Error) {
 			failure = "unknown"
 		}
 	}
-	if ctx := d.ctx; c.sent.Enabled(ctx) || c.duration.Enabled(ctx) {
-		attributes := d.topic.send.Attributes(failure)
-		c.sent.Add(ctx, 1, attributes)
-		c.duration.Record(ctx, (c.cfg.DeliveryTimeout - time.Until(d.deadline)).Seconds(), attributes)
-	}
+	c.sends.Record(d.ctx, &d.topic.send, failure, d.deadline.Add(-c.cfg.DeliveryTimeout))
 	if d.span == nil {
 		return
 	}

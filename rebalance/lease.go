@@ -45,24 +45,32 @@ func (h clientHooks) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, e2e kgo.Broker
 	defer s.mu.Unlock()
 	s.answered = time.Since(s.born)
 	signal(s.contact)
-	// A lease that ran out while partitions were held stays so: this answer may
-	// be the one that says the member is unknown.
-	if !s.fenced && (s.Live() || len(s.owned) == 0) {
-		renewed := max(s.lease.Load(), int64(s.answered-e2e.DurationE2E()+s.leaseLength()))
-		if s.leaseBefore = s.lease.Swap(renewed); s.leaseBefore < int64(s.answered) {
-			s.leaseBefore = renewed // the first of a membership: it owns nothing yet
-		}
+	s.offered = int64(s.answered - e2e.DurationE2E() + s.leaseLength())
+	if len(s.owned) == 0 {
+		s.renewLease()
 	}
 }
 
-// doubtLastAnswer takes back the last renewal. The hook cannot see an answer's
-// error code, but franz-go looks for the coordinator again after each answer
-// from a broker that is not it.
-func (s *session) doubtLastAnswer() {
+// noteRequest judges the last answer by what franz-go does next, because the
+// hooks cannot see its error code: after a refusal it looks for the coordinator
+// again, and otherwise goes on with the group.
+func (s *session) noteRequest(key kmsg.Key) {
+	if key != kmsg.FindCoordinator && key != kmsg.Heartbeat && key != kmsg.ConsumerGroupHeartbeat && key != kmsg.JoinGroup {
+		return
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.owned) > 0 {
-		s.lease.Store(min(s.lease.Load(), s.leaseBefore))
+	if key == kmsg.FindCoordinator {
+		s.offered = 0
+	}
+	s.renewLease()
+}
+
+// renewLease runs under the session's lock. A lease that ran out while
+// partitions were held stays so.
+func (s *session) renewLease() {
+	if !s.fenced && (s.Live() || len(s.owned) == 0) {
+		s.lease.Store(max(s.lease.Load(), s.offered))
 	}
 }
 
@@ -135,10 +143,13 @@ func (s *session) beatWhileJoining() {
 		ctx, cancel := context.WithTimeout(s.life, requestTimeout)
 		defer cancel()
 		resp, err := req.RequestWith(ctx, s.cl)
-		if err != nil || len(held) == 0 || held[0].tenure.Err() != nil {
+		if err != nil {
 			return
 		}
-		if err := kerr.ErrorForCode(resp.ErrorCode); errors.Is(err, kerr.UnknownMemberID) {
+		switch err := kerr.ErrorForCode(resp.ErrorCode); {
+		case err == nil || midRebalance(err):
+			s.noteRequest(kmsg.Heartbeat)
+		case errors.Is(err, kerr.UnknownMemberID) && len(held) > 0 && held[0].tenure.Err() == nil:
 			s.fence("the group has dropped this member")
 		}
 	})

@@ -21,6 +21,7 @@ func (s *session) poll() {
 		s.mu.Lock()
 		s.interrupt = func() { cancel(); <-dispatched }
 		s.mu.Unlock()
+		filled := false
 		if s.work.WaitForRoom(ctx) == nil {
 			fetches := s.cl.PollFetches(ctx)
 			brokers = max(brokers, min(len(fetches), len(s.cl.DiscoveredBrokers())))
@@ -28,7 +29,7 @@ func (s *session) poll() {
 			for _, fetch := range fetches {
 				for _, t := range fetch.Topics {
 					for _, p := range t.Partitions {
-						s.dispatch(t.Topic, t.TopicID, p)
+						filled = s.dispatch(t.Topic, t.TopicID, p) || filled
 					}
 				}
 			}
@@ -36,15 +37,14 @@ func (s *session) poll() {
 		s.skipEmptied()
 		cancel()
 		close(dispatched)
-		select {
-		case <-s.reflow:
+		if filled { // followFlow would get to it too, but perhaps many fetches later
 			s.applyPauses()
-		default:
 		}
 	}
 }
 
-func (s *session) dispatch(topic string, topicID [16]byte, fetched kgo.FetchPartition) {
+// dispatch reports whether the partition's claim is now full.
+func (s *session) dispatch(topic string, topicID [16]byte, fetched kgo.FetchPartition) (full bool) {
 	p := Partition{topic, fetched.Partition}
 	s.mu.Lock()
 	h := s.owned[p]
@@ -54,11 +54,13 @@ func (s *session) dispatch(topic string, topicID [16]byte, fetched kgo.FetchPart
 			s.recreated(topic, topicID)
 		} else if s.accept(h, fetched) {
 			h.claim.Add(fetched.Records)
+			full = h.claim.Full()
 		}
 	}
 	if fetched.Err != nil {
 		s.fetchFailed(p, h, fetched.Err)
 	}
+	return full
 }
 
 // accept reports whether the records continue what the holding has read.

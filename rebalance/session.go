@@ -44,18 +44,18 @@ type session struct {
 	flowMu sync.Mutex // guards paused
 	paused map[Partition]bool
 
-	mu          sync.Mutex // guards the fields below, and those of each holding
-	owned       map[Partition]*holding
-	pending     map[Partition]bool // assigned, and waiting for their offsets
-	fetchedAt   map[Partition]position
-	round       *round
-	inGroup     bool
-	closing     bool
-	fenced      bool
-	answered    time.Duration      // since born
-	leaseBefore int64              // the lease as it was before that answer
-	emptied     map[*holding]int64 // partitions whose log now starts and ends at this offset
-	interrupt   func()             // ends the poll under way and waits for its dispatch
+	mu        sync.Mutex // guards the fields below, and those of each holding
+	owned     map[Partition]*holding
+	pending   map[Partition]bool // assigned, and waiting for their offsets
+	fetchedAt map[Partition]position
+	round     *round
+	inGroup   bool
+	closing   bool
+	fenced    bool
+	answered  time.Duration      // since born
+	offered   int64              // the lease that this answer gives, if it was no refusal
+	emptied   map[*holding]int64 // partitions whose log now starts and ends at this offset
+	interrupt func()             // ends the poll under way and waits for its dispatch
 }
 
 func (m *Member) runSession() error {
@@ -145,9 +145,7 @@ func (s *session) leave() {
 type clientHooks struct{ s *session }
 
 func (h clientHooks) OnBrokerWrite(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, _ error) {
-	if kmsg.Key(key) == kmsg.FindCoordinator {
-		h.s.doubtLastAnswer()
-	}
+	h.s.noteRequest(kmsg.Key(key))
 	if kmsg.Key(key) != kmsg.JoinGroup {
 		return
 	}

@@ -36,6 +36,9 @@ func (s *Sustained) Observe(now time.Time, skewed bool) bool {
 
 // KeySample remembers the key hashes of a sample of the latest records.
 type KeySample struct {
+	// KeylessApart counts records with no key as all different, not as one key.
+	KeylessApart bool
+
 	mu     sync.Mutex // guards the fields below
 	hashes [1024]uint64
 	taken  int
@@ -48,7 +51,11 @@ func (k *KeySample) Add(records ...*kgo.Record) {
 	defer k.mu.Unlock()
 	for ; k.skip < len(records); k.skip++ {
 		if r := records[k.skip]; !r.Attrs.IsControl() {
-			k.hashes[k.taken%len(k.hashes)] = checkpoint.Hash(r.Key)
+			hash := checkpoint.Hash(r.Key)
+			if len(r.Key) == 0 && k.KeylessApart {
+				hash = rand.Uint64()
+			}
+			k.hashes[k.taken%len(k.hashes)] = hash
 			k.taken++
 		}
 		if k.taken >= len(k.hashes) {

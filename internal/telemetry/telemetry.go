@@ -4,10 +4,12 @@ package telemetry
 
 import (
 	"context"
+	"errors"
 	"reflect"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
@@ -15,6 +17,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/propagation"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
+	"go.opentelemetry.io/otel/semconv/v1.45.0/messagingconv"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/keyweir/keyweir"
@@ -39,6 +42,7 @@ func Meter(c keyweir.Cluster) metric.Meter {
 type Tracer struct {
 	trace.Tracer
 	propagator  propagation.TextMapPropagator
+	plain       bool                 // it is the default, so untraced records need not pay for a carrier
 	placeholder trace.TracerProvider // the global provider, if no SDK had replaced it
 }
 
@@ -48,6 +52,7 @@ func NewTracer(c keyweir.Cluster) *Tracer {
 	if t.propagator == nil {
 		t.propagator = propagation.TraceContext{}
 	}
+	_, t.plain = t.propagator.(propagation.TraceContext)
 	provider := c.TracerProvider
 	if provider == nil {
 		provider = otel.GetTracerProvider()
@@ -67,7 +72,7 @@ func (t *Tracer) Enabled() bool {
 
 // Extract adds the trace context in headers to ctx.
 func (t *Tracer) Extract(ctx context.Context, headers keyweir.Headers) context.Context {
-	if len(headers) == 0 {
+	if _, traced := headers.Get("traceparent"); len(headers) == 0 || t.plain && !traced {
 		return ctx
 	}
 	return t.propagator.Extract(ctx, &carrier{headers})
@@ -75,8 +80,12 @@ func (t *Tracer) Extract(ctx context.Context, headers keyweir.Headers) context.C
 
 // Inject returns headers with ctx's trace context, in place of any earlier one.
 func (t *Tracer) Inject(ctx context.Context, headers keyweir.Headers) keyweir.Headers {
-	if _, plain := t.propagator.(propagation.TraceContext); plain && !trace.SpanContextFromContext(ctx).IsValid() {
-		return headers // saves the carrier's allocation
+	traced := trace.SpanContextFromContext(ctx).IsValid()
+	if t.plain && !traced {
+		return headers
+	}
+	if _, forwarded := headers.Get("tracestate"); traced && forwarded { // it belongs to the old parent
+		headers = slices.DeleteFunc(slices.Clone(headers), func(h keyweir.Header) bool { return h.Key == "tracestate" })
 	}
 	c := carrier{headers}
 	t.propagator.Inject(ctx, &c)
@@ -126,6 +135,7 @@ func Group(name string) attribute.KeyValue {
 }
 
 func operation(name, topic string, kind trace.SpanKind, more ...attribute.KeyValue) Operation {
+	topic = strings.ToValidUTF8(topic[:min(len(topic), 255)], "?") // a producer's may be illegal
 	attributes := append(more, semconv.MessagingSystemNameKafka, semconv.MessagingOperationName(name), semconv.MessagingDestinationName(topic))
 	succeeded := metric.WithAttributes(attributes...)
 	return Operation{
@@ -144,6 +154,28 @@ func (o Operation) Attributes(failure string) metric.MeasurementOption {
 		return o.succeeded
 	}
 	return metric.WithAttributes(append(slices.Clone(o.attributes), semconv.ErrorTypeKey.String(failure))...)
+}
+
+// Sends are the metrics of sending.
+type Sends struct {
+	sent     metric.Int64Counter
+	duration metric.Float64Histogram
+}
+
+// NewSends makes them.
+func NewSends(meter metric.Meter) (Sends, error) {
+	sent, err1 := messagingconv.NewClientSentMessages(meter)
+	duration, err2 := messagingconv.NewClientOperationDuration(meter, Seconds)
+	return Sends{sent.Inst(), duration.Inst()}, errors.Join(err1, err2)
+}
+
+// Record counts a send that has ended, with its kind of failure or "".
+func (s Sends) Record(ctx context.Context, send *Operation, failure string, began time.Time) {
+	if s.sent.Enabled(ctx) || s.duration.Enabled(ctx) {
+		attributes := send.Attributes(failure)
+		s.sent.Add(ctx, 1, attributes)
+		s.duration.Record(ctx, time.Since(began).Seconds(), attributes)
+	}
 }
 
 // Fail marks a span as failed. text must be valid UTF-8.
