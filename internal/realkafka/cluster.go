@@ -16,6 +16,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -107,9 +108,14 @@ func (c *Cluster) layOut(ctx context.Context, ports *reservation) (err error) {
 	return err
 }
 
+func (c *Cluster) hasShareGroups() bool { return !strings.HasPrefix(c.Version(), "3.") }
+
 // format writes each node's settings and has Kafka prepare its storage.
 func (c *Cluster) format(ctx context.Context) error {
-	args := []string{"format", "--cluster-id=" + base64.RawURLEncoding.EncodeToString([]byte(rand.Text()[:16])), "--feature", "share.version=1"}
+	args := []string{"format", "--cluster-id=" + base64.RawURLEncoding.EncodeToString([]byte(rand.Text()[:16]))}
+	if c.hasShareGroups() {
+		args = append(args, "--feature", "share.version=1")
+	}
 	if c.login != nil {
 		args = append(args, c.login.formatArgs()...)
 	}

@@ -49,7 +49,7 @@ func (c *Cluster) awaitReady(ctx context.Context) error {
 		if len(running) < c.majority() {
 			return nil // Nothing can be ready without a quorum.
 		}
-		slow, err := firstUnready(ctx, running)
+		slow, err := firstUnready(ctx, running, c.hasShareGroups())
 		if err == nil {
 			return nil
 		}
@@ -61,9 +61,9 @@ func (c *Cluster) awaitReady(ctx context.Context) error {
 	}
 }
 
-func firstUnready(ctx context.Context, running []*node) (*node, error) {
+func firstUnready(ctx context.Context, running []*node, shareGroups bool) (*node, error) {
 	for _, n := range running {
-		if err := probe(ctx, n, len(running)); err != nil {
+		if err := probe(ctx, n, len(running), shareGroups); err != nil {
 			return n, err
 		}
 	}
@@ -71,7 +71,7 @@ func firstUnready(ctx context.Context, running []*node) (*node, error) {
 }
 
 // probe asks the node itself, as each has its own copy of the metadata.
-func probe(ctx context.Context, n *node, running int) error {
+func probe(ctx context.Context, n *node, running int, shareGroups bool) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	client, err := kgo.NewClient(kgo.SeedBrokers(n.direct), kgo.RequestRetries(0))
@@ -91,6 +91,9 @@ func probe(ctx context.Context, n *node, running int) error {
 	}
 	var waiting error
 	for _, c := range coordinators {
+		if c.topic == "__share_group_state" && !shareGroups {
+			continue
+		}
 		waiting = cmp.Or(waiting, findCoordinator(ctx, broker, c.kind, c.key), inSync(metadata, c.topic, running))
 	}
 	if waiting != nil {
