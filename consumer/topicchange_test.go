@@ -186,6 +186,22 @@ func TestRecordsThatReplacedTruncatedOnesAreNotSkipped(t *testing.T) {
 	})
 }
 
+func TestCommitAboveWhatItsOwnerReadIsCheckedForTruncation(t *testing.T) {
+	overFakesAtOnce(t, []mode{cooperative}, func(t *testing.T, w *world) {
+		topic, j := w.Topic(1), w.journal()
+		w.load(topic, 1, 4, 4)
+		if err := w.Fake.MoveTopicPartition(topic, 0, (w.Fake.LeaderFor(topic, 0)+1)%3); err != nil {
+			t.Fatal(err)
+		}
+		w.load(topic, 1, 4, 6)
+		// The last owner finished what it inherited, and stopped before it met the new leader's records.
+		w.commitCheckpoint(topic, &checkpoint.Checkpoint{Horizon: 8})
+		w.start(w.config(), j.handle(topic, nil))
+		w.awaitCommit(topic, 0, 10)
+		j.exactlyOnce(6)
+	})
+}
+
 func TestRunningMemberReadsATruncatedLogAgain(t *testing.T) {
 	overFakesAtOnce(t, groupModes, func(t *testing.T, w *world) {
 		topic, j := w.Topic(1), w.journal()

@@ -155,7 +155,7 @@ func (c Config) validate() error {
 	case c.Protocol != Classic && c.Protocol != KIP848:
 		return fmt.Errorf("Rebalance.Protocol is %d: want rebalance.Classic or rebalance.KIP848", c.Protocol)
 	case c.Protocol == KIP848 && (len(c.Strategies) > 1 || c.Strategies[0] == RoundRobin):
-		return errors.New("Rebalance.Strategies must be one of Range, Sticky or CooperativeSticky with KIP848, where the broker assigns")
+		return errors.New("with KIP848, where the broker assigns, Rebalance.Strategies must be one of Range, Sticky or CooperativeSticky")
 	case c.HeartbeatInterval > c.SessionTimeout/3:
 		return fmt.Errorf("Rebalance.HeartbeatInterval is %v: want at most a third of SessionTimeout (%v)", c.HeartbeatInterval, c.SessionTimeout)
 	case c.InstanceID != strings.TrimSpace(c.InstanceID):

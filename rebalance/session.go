@@ -114,6 +114,7 @@ func (s *session) clientOptions(ctx context.Context) []kgo.Opt {
 		kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()),
 		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
 		kgo.FetchMaxBytes(client.FirstFetch),
+		kgo.FetchMaxPartitionBytes(client.FirstPartitionFetch),
 		kgo.MaxConcurrentFetches(-1),
 		kgo.WithHooks(&s.size, clientHooks{s}),
 		kgo.OnPartitionsAssigned(s.onAssigned),

@@ -97,7 +97,7 @@ func (r *Reader) fetch(ctx context.Context, cl *kgo.Client, want sched.Refill, m
 			partition := kmsg.NewFetchRequestTopicPartition()
 			partition.Partition, partition.FetchOffset, partition.PartitionMaxBytes = want.Index, want.From, limit
 			req := kmsg.NewPtrFetchRequest()
-			req.MaxBytes, req.IsolationLevel, req.SessionEpoch = limit, 1, -1 // read committed, no session
+			req.IsolationLevel, req.SessionEpoch = 1, -1 // read committed, no session
 			req.Topics = []kmsg.FetchRequestTopic{{Topic: want.Topic, TopicID: topic.TopicID, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
 			resp, err := req.RequestWith(ctx, cl.Broker(int(p.Leader)))
 			if err != nil {

@@ -8,9 +8,12 @@ import (
 )
 
 const (
-	// FirstFetch gets one batch, which a broker always returns whole. Until one
-	// has been seen, any size could decode to thousands of times as much.
-	FirstFetch = 1
+	// A first fetch with these limits gets one batch, which a broker always
+	// returns whole. Until one has been seen, any size could decode to thousands
+	// of times as much. The partition's limit does the limiting while it is small,
+	// because kfake leaves aborted transactions unmarked in a fetch that the total
+	// cuts short.
+	FirstFetch, FirstPartitionFetch = 256 << 10, 1
 
 	maxFetch          = 32 << 20
 	maxPartitionFetch = 1 << 20
@@ -22,7 +25,7 @@ const (
 type FetchSize struct {
 	Budget int64 // for one round of decoded fetches
 
-	limit         int64
+	step, fits    int64
 	wire, decoded atomic.Int64
 }
 
@@ -43,10 +46,12 @@ func (f *FetchSize) Observe(m kgo.FetchBatchMetrics) {
 // spell does not open them wide. One goroutine calls it.
 func (f *FetchSize) Next(brokers int) (total, partition int32) {
 	if wire, decoded := f.wire.Swap(0), f.decoded.Swap(0); wire > 0 {
-		f.limit = max(f.limit, 4*wire)
 		fits := float64(f.Budget) / float64(max(brokers, 1)) * float64(wire) / float64(max(decoded, wire))
-		f.limit = min(f.limit, int64(fits), maxFetch)
+		f.fits = int64(max(1, min(fits, maxFetch)))
+		f.step = min(max(f.step, 4*wire), f.fits)
 	}
-	f.limit = max(f.limit, FirstFetch)
-	return int32(f.limit), int32(min(f.limit, maxPartitionFetch))
+	if f.fits == 0 {
+		return FirstFetch, FirstPartitionFetch
+	}
+	return int32(min(f.fits, max(f.step, FirstFetch))), int32(min(f.step, maxPartitionFetch))
 }

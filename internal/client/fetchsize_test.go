@@ -47,7 +47,7 @@ func TestFetchesShrinkAtOnceAndGrowInSteps(t *testing.T) {
 	if small > 8<<20/100 {
 		t.Errorf("the limit is %d after a round at 100:1", small)
 	}
-	if next, _ := fetchRounds(f, 1, 1, 10_000, 1); next < 2*small || next > 5*small {
+	if _, next := fetchRounds(f, 1, 1, 10_000, 1); next < 2*small || next > 5*small {
 		t.Errorf("the limit went from %d to %d, want one step up", small, next)
 	}
 }
@@ -55,15 +55,15 @@ func TestFetchesShrinkAtOnceAndGrowInSteps(t *testing.T) {
 func TestQuietSpellDoesNotWidenFetches(t *testing.T) {
 	f := &client.FetchSize{Budget: 8 << 20}
 	for range 100 {
-		if total, _ := f.Next(0); total > 1<<10 {
-			t.Fatalf("the limit is %d, want a few times what was fetched", total)
+		if _, limit := f.Next(0); limit > 1<<10 {
+			t.Fatalf("the limit is %d, want a few times what was fetched", limit)
 		}
 		f.Observe(kgo.FetchBatchMetrics{CompressedBytes: 100, UncompressedBytes: 100, NumRecords: 1})
 	}
 }
 
 func TestFetchLimitsStayWithinBoundsAtAnyBudget(t *testing.T) {
-	for budget, want := range map[int64]int32{0: client.FirstFetch, 1 << 62: 32 << 20} {
+	for budget, want := range map[int64]int32{0: 1, 1 << 62: 32 << 20} {
 		if total, _ := fetchRounds(&client.FetchSize{Budget: budget}, 40, 1, 1000, 1); total != want {
 			t.Errorf("a budget of %d gives a limit of %d, want %d", budget, total, want)
 		}

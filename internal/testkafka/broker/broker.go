@@ -6,17 +6,20 @@ package broker
 import (
 	"context"
 	"fmt"
+	"math"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // Embed starts a cluster in this process, on loopback, with the waits shortened
 // that would otherwise set the pace of a short run.
 func Embed(opts ...kfake.Opt) (*kfake.Cluster, error) {
-	return kfake.NewCluster(append([]kfake.Opt{
+	cluster, err := kfake.NewCluster(append([]kfake.Opt{
 		kfake.GroupMinSessionTimeout(100 * time.Millisecond),
 		kfake.BrokerConfigs(map[string]string{
 			"group.consumer.heartbeat.interval.ms": "100",
@@ -24,6 +27,30 @@ func Embed(opts ...kfake.Opt) (*kfake.Cluster, error) {
 			"share.record.lock.sweep.interval.ms":  "100",
 		}),
 	}, opts...)...)
+	if err == nil {
+		markAborted(cluster)
+	}
+	return cluster, err
+}
+
+// markAborted works round a fault of kfake's: it leaves aborted transactions
+// unmarked in a fetch that the total size limit cuts short. So once there are
+// transactions, only the partitions' limits apply.
+func markAborted(cluster *kfake.Cluster) {
+	var transactions atomic.Bool
+	cluster.Control(func(req kmsg.Request) (kmsg.Response, error, bool) {
+		switch req := req.(type) {
+		case *kmsg.InitProducerIDRequest:
+			if req.TransactionalID != nil {
+				transactions.Store(true)
+			}
+		case *kmsg.FetchRequest:
+			if transactions.Load() {
+				req.MaxBytes = math.MaxInt32
+			}
+		}
+		return nil, nil, false
+	})
 }
 
 // CreateTopic creates a topic and waits until its leaders serve it. Configs are
