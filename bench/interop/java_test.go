@@ -16,16 +16,6 @@ import (
 	"github.com/keyweir/keyweir/internal/testkafka"
 )
 
-// realCluster skips the test unless it runs against Kafka itself.
-func realCluster(t *testing.T) *testkafka.Cluster {
-	t.Helper()
-	if !testkafka.Real() {
-		t.Skip("needs Kafka: go run ./internal/cmd/kafka -- go -C bench test ./interop")
-	}
-	t.Parallel()
-	return testkafka.New(t)
-}
-
 // java prepares a program on the classpath of the brokers' own release.
 func java(ctx context.Context, t *testing.T, program string, args ...string) *exec.Cmd {
 	t.Helper()

@@ -26,7 +26,7 @@ func TestLiveGroupMovesFromSaramaToCooperativeToKIP848(t *testing.T) {
 	g.rollTo(besideRange)
 	g.rollTo(cooperative)
 	g.wantStrategy("cooperative-sticky")
-	if testkafka.Real() { // The embedded broker cannot change a live group's protocol.
+	if testkafka.Real() && !oldBrokers() { // The embedded broker cannot change a live group's protocol.
 		g.rollTo(kip848)
 		g.wantKIP848()
 	}
@@ -60,7 +60,7 @@ func TestJavaSharesAGroupAndTakesOverUnfinishedRecords(t *testing.T) {
 	t.Parallel()
 	for kind, config := range map[string]rebalance.Config{"classic": cooperative, "consumer": kip848} {
 		t.Run(kind, func(t *testing.T) {
-			g := liveGroup(t, realCluster(t))
+			g := liveGroup(t, clusterFor(t, config.Protocol))
 			jvm := g.startJVM()
 			stuck := g.joinKeyweir(consumer.Config{Rebalance: config}, func(m message) bool { return m.Key == "2" })
 			first := jvm.join(kind)
@@ -84,7 +84,7 @@ func (g *group) shareConfig() consumer.Config {
 }
 
 func TestJavaSharesAShareGroup(t *testing.T) {
-	g := newGroup(t, realCluster(t))
+	g := newGroup(t, shareCluster(t))
 	g.startTraffic()
 	jvm, config := g.startJVM(), g.shareConfig()
 	first := g.joinKeyweir(config, nil)
@@ -102,7 +102,7 @@ func (g *group) wantRefusal(config consumer.Config, remedy ...string) {
 	g.t.Helper()
 	err := g.newKeyweir("misfit", config, nil).Run(testkafka.Context(g.t))
 	g.t.Log(err)
-	for _, want := range append(remedy, g.name) {
+	for _, want := range remedy {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			g.t.Errorf("Run returned %v, want an error with %q", err, want)
 		}
@@ -114,22 +114,33 @@ func TestMismatchWithSaramaNamesTheRemedy(t *testing.T) {
 	t.Parallel()
 	g := liveGroup(t, testkafka.New(t))
 	g.joinSarama()
-	g.wantRefusal(consumer.Config{}, "Rebalance.Strategies", "rebalance.Range")
+	g.wantRefusal(consumer.Config{}, g.name, "Rebalance.Strategies", "rebalance.Range")
 	g.wantNoLoss()
 }
 
 func TestShareMemberInAConsumerGroupNamesTheRemedy(t *testing.T) {
-	g := liveGroup(t, realCluster(t))
+	g := liveGroup(t, shareCluster(t))
 	g.joinSarama()
-	g.wantRefusal(g.shareConfig(), "another Group")
+	g.wantRefusal(g.shareConfig(), g.name, "another Group")
 	g.wantNoLoss()
 }
 
 func TestConsumerInAShareGroupNamesTheRemedy(t *testing.T) {
-	g := newGroup(t, realCluster(t))
+	g := newGroup(t, shareCluster(t))
 	g.startTraffic()
 	g.joinKeyweir(g.shareConfig(), nil)
-	g.wantRefusal(consumer.Config{Rebalance: cooperative}, "another Group")
-	g.wantRefusal(consumer.Config{Rebalance: kip848}, "another Group")
+	g.wantRefusal(consumer.Config{Rebalance: cooperative}, g.name, "another Group")
+	g.wantRefusal(consumer.Config{Rebalance: kip848}, g.name, "another Group")
+	g.wantNoLoss()
+}
+
+func TestOldBrokersRefuseNewKindsOfGroupAndNameTheRemedy(t *testing.T) {
+	if !oldBrokers() {
+		t.Skip("needs Kafka 3")
+	}
+	g := liveGroup(t, realCluster(t))
+	g.joinSarama()
+	g.wantRefusal(consumer.Config{Rebalance: kip848}, "upgrade", "rebalance.Classic")
+	g.wantRefusal(g.shareConfig(), "upgrade", "leave Share unset")
 	g.wantNoLoss()
 }

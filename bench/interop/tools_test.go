@@ -23,10 +23,12 @@ const (
 // wantTable runs a tool on the group, and checks columns of each partition's row.
 func (g *group) wantTable(want map[string]int, tool string, args ...string) {
 	g.t.Helper()
-	out := runJava(g.t, tool, append([]string{"--bootstrap-server", g.Brokers[0], "--group", g.name}, args...)...)
+	patience := fmt.Sprint(testkafka.Patience.Milliseconds()) // The default of 5 s is too short for a busy machine.
+	out := runJava(g.t, tool, append([]string{"--bootstrap-server", g.Brokers[0], "--group", g.name, "--timeout", patience}, args...)...)
 	var header []string
 	rows := 0
-	for line := range strings.Lines(out) {
+	// Kafka 3.9 prints a reset's rows with no line ends.
+	for line := range strings.Lines(strings.ReplaceAll(out, g.name, "\n"+g.name)) {
 		cells := strings.Fields(line)
 		if slices.Contains(cells, "PARTITION") {
 			header = cells
@@ -67,7 +69,7 @@ func TestKafkasToolReadsOurOffsetsAndItsResetReplays(t *testing.T) {
 	for name, protocol := range map[string]rebalance.Config{"classic": cooperative, "kip848": kip848} {
 		t.Run(name, func(t *testing.T) {
 			const end, stuckAt = keysInPartition, 2
-			g, config := newGroup(t, realCluster(t)), consumer.Config{Rebalance: protocol}
+			g, config := newGroup(t, clusterFor(t, protocol.Protocol)), consumer.Config{Rebalance: protocol}
 			g.Produce(g.round()...)
 
 			stuck := g.joinKeyweir(config, func(m message) bool { return m.Offset == stuckAt })
@@ -100,7 +102,7 @@ func TestKafkasToolReadsOurOffsetsAndItsResetReplays(t *testing.T) {
 }
 
 func TestKafkasToolDescribesOurShareGroup(t *testing.T) {
-	g := newGroup(t, realCluster(t))
+	g := newGroup(t, shareCluster(t))
 	g.Produce(g.round()...)
 	m := g.joinKeyweir(g.shareConfig(), nil)
 	g.wantNoLoss()
