@@ -136,7 +136,7 @@ func Group(name string) attribute.KeyValue {
 
 func operation(name, topic string, kind trace.SpanKind, more ...attribute.KeyValue) Operation {
 	topic = strings.ToValidUTF8(topic[:min(len(topic), 255)], "?") // a producer's may be illegal
-	attributes := append(more, semconv.MessagingSystemNameKafka, semconv.MessagingOperationName(name), semconv.MessagingDestinationName(topic))
+	attributes := append(slices.Clip(more), semconv.MessagingSystemNameKafka, semconv.MessagingOperationName(name), semconv.MessagingDestinationName(topic))
 	succeeded := metric.WithAttributes(attributes...)
 	return Operation{
 		Name:       name + " " + topic,
