@@ -29,6 +29,8 @@ type Member struct {
 //
 // Run replaces cfg.Cluster.Brokers. Where cfg leaves them unset, it logs to the
 // test's output, and shortens the commit and heartbeat intervals to 20 ms.
+// It leaves cfg.Retry alone, whose defaults take about 50 s to make a dead
+// letter of a plain error: shorten them in a test that waits for one.
 func (c *Cluster) Run(cfg consumer.Config, handlers ...consumer.Handler) *Member {
 	c.t.Helper()
 	cfg.Cluster.Brokers, cfg.Cluster.Logger = c.Brokers, cmp.Or(cfg.Cluster.Logger, c.Logger)
