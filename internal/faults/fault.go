@@ -8,6 +8,7 @@ import (
 const (
 	session        = 3 * time.Second // also a share group's lock
 	commitInterval = 250 * time.Millisecond
+	heartbeat      = 300 * time.Millisecond
 	drainTimeout   = 3 * time.Second
 
 	// commitLag is the oldest work that a fault may cause to be repeated. A

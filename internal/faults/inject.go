@@ -128,8 +128,11 @@ func (g *group) harm(ctx context.Context, s step, f *Fault) error {
 	}
 	// Some cuts end before the member gives up, some before the group does, and
 	// most after both.
-	defer g.network.set(connected, f.Victims...)
-	return sleep(ctx, between(session/2, 2*session, s.jitter))
+	err := sleep(ctx, between(session/2, 2*session, s.jitter))
+	g.network.set(connected, f.Victims...)
+	// A member can give up just after a short cut has ended, before it has got
+	// through again, so the fault lasts until the session that it broke into is over.
+	return cmp.Or(err, sleep(ctx, time.Until(f.Start.Add(session+heartbeat))))
 }
 
 func (g *group) names() (names []string) {

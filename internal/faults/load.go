@@ -16,7 +16,7 @@ import (
 
 const (
 	partitions = 6
-	keyCount   = 50 * partitions
+	keyCount   = 12 * partitions
 	// leastRate is the fewest records a second that keep every member busy.
 	leastRate = 250
 )
@@ -104,10 +104,11 @@ func (l *load) next() (key string, partition int32, j job) {
 			return hotKey, 0, j
 		}
 	}
-	// Slow calls make records finish out of order, and keep drains busy.
+	// Slow calls, with records of their keys queued behind them, make sure that most
+	// faults meet unfinished records below finished ones.
 	switch n := l.random.IntN(100); {
 	case n == 0:
-		j.Takes = 300 * time.Millisecond
+		j.Takes = 700 * time.Millisecond
 	case n < 10:
 		j.Takes = 40 * time.Millisecond
 	default:

@@ -51,7 +51,7 @@ func (m memberSpec) config(log *slog.Logger) consumer.Config {
 		DrainTimeout: drainTimeout,
 		Retry:        consumer.Retry{MaxAttempts: 4, InitialWait: 20 * time.Millisecond, MaxWait: 200 * time.Millisecond},
 		DeadLetter:   consumer.DeadLetter{Topic: lettersTopic(m.Scenario)},
-		Rebalance:    rebalance.Config{SessionTimeout: session, HeartbeatInterval: 300 * time.Millisecond, CommitInterval: commitInterval},
+		Rebalance:    rebalance.Config{SessionTimeout: session, HeartbeatInterval: heartbeat, CommitInterval: commitInterval},
 	}
 	switch m.Scenario.Mode {
 	case Eager:

@@ -83,9 +83,10 @@ func Run(ctx context.Context, opts Options) (report Report, err error) {
 	report = Report{Seed: opts.Seed, Kafka: b.cluster.Version()}
 	waves := slices.Collect(slices.Chunk(opts.Scenarios, AtOnce))
 	faults := divideUp(opts.Faults, len(opts.Scenarios))
-	for _, scenarios := range waves {
+	for i, scenarios := range waves {
 		w := wave{seed: opts.Seed, records: divideUp(opts.Records, len(opts.Scenarios)), brokerKills: max(1, faults/12)}
 		w.steps = max(0, faults-w.brokerKills/len(scenarios))
+		w.firstVictim = int(opts.Seed%AtOnce) + i*w.brokerKills
 		results, err := b.runWave(ctx, w, scenarios)
 		report.Results, report.Took = append(report.Results, results...), time.Since(began)
 		if err != nil {
@@ -100,6 +101,7 @@ func Run(ctx context.Context, opts Options) (report Report, err error) {
 type wave struct {
 	seed                        uint64
 	records, steps, brokerKills int
+	firstVictim                 int // the groups take turns to have their coordinator killed
 }
 
 func (w wave) random(s Scenario, purpose string) *rand.Rand {
@@ -135,7 +137,7 @@ func (b *bed) runWave(ctx context.Context, w wave, scenarios []Scenario) (result
 		return g.settle(ctx)
 	})
 	// The broker kills divide each group's steps into equal parts.
-	choice, parts := w.random(scenarios[0], "brokers"), w.brokerKills+1
+	parts := w.brokerKills + 1
 	for part := range parts {
 		each(groups, func(g *group) error {
 			for _, s := range steps[g][w.steps*part/parts : w.steps*(part+1)/parts] {
@@ -146,7 +148,7 @@ func (b *bed) runWave(ctx context.Context, w wave, scenarios []Scenario) (result
 			return nil
 		})
 		if part < w.brokerKills {
-			if err = b.killBroker(ctx, groups, groups[choice.IntN(len(groups))]); err != nil {
+			if err = b.killBroker(ctx, groups, groups[(w.firstVictim+part)%len(groups)]); err != nil {
 				each(groups, func(*group) error { return err })
 				break
 			}
