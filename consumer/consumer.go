@@ -126,7 +126,7 @@ func (c *Consumer) Run(ctx context.Context) error {
 func (c *Consumer) run(ctx context.Context) (err error) {
 	if topic := c.cfg.DeadLetter.Topic; topic != "" {
 		if c.letters, err = deadletter.Open(ctx, c.cfg.Cluster, topic); err != nil {
-			if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+			if errors.Is(ctx.Err(), context.Canceled) { // a stop, which fails whatever start-up was doing
 				return nil
 			}
 			return err

@@ -2,6 +2,7 @@ package consumer_test
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"testing"
 
@@ -136,4 +137,20 @@ func TestDeletedDeadLetterTopicIsReportedAndFoundAgain(t *testing.T) {
 			t.Errorf("the new topic starts with key %q", letter.Key)
 		}
 	})
+}
+
+func TestDeadLettersResumeOnceAProducerIDIsGranted(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, cooperative, testkafka.Fake(t))
+	topic, letters := w.Topic(1), w.Topic(1)
+	w.send(topic, 0, "bad")
+	w.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.InitProducerID}, Err: kerr.ClusterAuthorizationFailed})
+	cfg := w.config()
+	cfg.DeadLetter.Topic = letters
+	w.start(cfg, raw(topic, func(context.Context, message) error { return consumer.Permanent(errors.New("no")) }))
+	w.Log.Wait("could not be sent to the dead-letter topic")
+	w.awaitCommit(topic, 0, 1)
+	if n := w.Count(letters); n != 1 {
+		t.Errorf("%d dead letters", n)
+	}
 }

@@ -1,7 +1,6 @@
 package consumer
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -158,47 +157,4 @@ func (b *typedBatch[K, V]) add(ctx context.Context, rt *route, r *sched.Record) 
 func (b *typedBatch[K, V]) run(ctx context.Context) (err error) {
 	defer guard.Recover(&err)
 	return sortOut(b.fn(ctx, b.messages), len(b.messages))
-}
-
-// errSkipped stands for a codec's ErrSkip, so that a handler cannot return it.
-var errSkipped = errors.New("skipped by the codec")
-
-func decode[K, V any](ctx context.Context, topic *keyweir.Topic[K, V], rt *route, r *sched.Record, m *Message[K, V]) (err error) {
-	value := r.Value()
-	m.Topic, m.Partition, m.Offset, m.Timestamp = rt.topic, r.Partition(), r.Offset, r.Timestamp()
-	m.Headers, m.Tombstone, m.Attempt = r.Headers, value == nil, attemptOf(r)
-	// The value goes first: a record that the codec skips may have any key.
-	if value != nil {
-		m.Value, err = topic.Codec().Decode(ctx, value, r.Headers)
-		switch {
-		case err == nil:
-		case errors.Is(err, keyweir.ErrSkip):
-			return errSkipped
-		case errors.Is(err, ErrUnavailable):
-			return err
-		case ctx.Err() != nil:
-			return context.Cause(ctx) // the record may be sound, and err may quote it
-		default:
-			return &undecodable{"value", err}
-		}
-	}
-	if m.Key, err = topic.Entity().Decode(r.Key()); err != nil {
-		return &undecodable{"key", err}
-	}
-	if value != nil && !topic.External() && rt.checksKeyOf(r) {
-		checkKey(topic, rt, r, m.Value)
-	}
-	return nil
-}
-
-// checkKey notices a producer that keys the topic by something else.
-func checkKey[K, V any](topic *keyweir.Topic[K, V], rt *route, r *sched.Record, value V) {
-	var ignored error // a value with no ID is the handler's business
-	defer guard.Recover(&ignored)
-	id, _ := topic.IDOf(value)
-	if key, err := topic.Entity().Encode(id); err == nil && !bytes.Equal(key, r.Key()) && !rt.wrongKey.Swap(true) {
-		rt.log.Warn("a record's key is not the ID of the entity in its value, so that entity's records may be out of order: "+
-			"make every producer key by the entity, or declare the topic with keyweir.ExternalTopic",
-			"entity", topic.Entity().Name(), "partition", r.Partition(), "offset", r.Offset)
-	}
 }

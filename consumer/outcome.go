@@ -145,7 +145,7 @@ func (rt *route) unavailable(call *sched.Call, err error) {
 }
 
 func askedWait(err error) (time.Duration, bool) {
-	if asked, ok := errors.AsType[*RetryAfterError](err); ok && asked.Wait > 0 {
+	if asked, ok := errors.AsType[*RetryAfterError](err); ok && asked.Wait >= time.Millisecond {
 		return asked.Wait, true
 	}
 	return 0, false

@@ -53,7 +53,7 @@ func (w *queueWork) Add(d *share.Delivery) {
 func (w *queueWork) Rescue(ctx context.Context, d *share.Delivery) error {
 	r := d.Record
 	return w.c.routes[r.Topic].dispose(ctx, Failure{
-		Err: fmt.Errorf("%d deliveries ended without a result: the record may crash its process, or outlast Share.MaxHold or DrainTimeout", d.Count-1),
+		Err: fmt.Errorf("%d deliveries ended without a result: the record may crash its process, outlast Share.MaxHold, or have been held through restarts or lost connections", d.Count-1),
 		Message: Message[[]byte, []byte]{
 			Key: r.Key, Value: r.Value, Tombstone: r.Value == nil, Headers: r.Headers, Timestamp: r.Timestamp,
 			Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Attempt: d.Count - 1,

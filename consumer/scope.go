@@ -37,6 +37,7 @@ func (rt *route) limit(call *sched.Call) (ctx context.Context, release func()) {
 	var stops []func() bool
 	for _, r := range call.Records {
 		if d := deliveryOf(r); d != nil && !settled(r) {
+			d.Begin()
 			stops = append(stops, context.AfterFunc(d.Context(), func() {
 				// A record that was accepted on the way, as a skipped one is, ends nothing.
 				if cause := context.Cause(d.Context()); !errors.Is(cause, context.Canceled) {

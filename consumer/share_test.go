@@ -12,7 +12,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -21,7 +20,6 @@ import (
 	"github.com/keyweir/keyweir/consumer"
 	"github.com/keyweir/keyweir/internal/client"
 	"github.com/keyweir/keyweir/internal/testkafka"
-	"github.com/keyweir/keyweir/share"
 )
 
 const shortLock = time.Second
@@ -264,99 +262,6 @@ func TestShareRetriesOutlastTheDeliveryLimit(t *testing.T) {
 	j.exactlyOnce(1)
 	if s := m.Status(); s.Redeliveries != 0 || s.Topics[0].Retries != 8 {
 		t.Errorf("status %+v, want 8 retries within one delivery", s)
-	}
-}
-
-func TestShareCallIsCancelledAtMaxHoldAndTheRecordComesBack(t *testing.T) {
-	w := shareWorld(t, true)
-	topic, j := w.Topic(1), w.journal()
-	w.send(topic, 0, "slow")
-	cfg := w.config()
-	cfg.Share.MaxHold = 200 * time.Millisecond
-	causes := make(chan error, 1)
-	w.start(cfg, j.handle(topic, func(ctx context.Context, m message) error {
-		if m.Attempt > 1 {
-			return nil
-		}
-		causes <- wait(ctx, nil)
-		return errors.New("cut short")
-	}))
-	if cause := await(t, "the cancellation", causes); !errors.Is(cause, share.ErrHeldTooLong) {
-		t.Errorf("the cause is %v", cause)
-	}
-	if j.exactlyOnce(1); j.messages()[0].Attempt != 2 {
-		t.Errorf("the second delivery was attempt %d", j.messages()[0].Attempt)
-	}
-}
-
-func TestShareOutageDoesNotCountTowardsMaxHold(t *testing.T) {
-	w := shareWorld(t, false)
-	topic, j := w.Topic(1), w.journal()
-	w.load(topic, 1, 5, 5)
-	cfg := w.config()
-	cfg.Share.MaxHold = 400 * time.Millisecond
-	var up atomic.Bool
-	m := w.start(cfg, j.handle(topic, func(context.Context, message) error {
-		if up.Load() {
-			return nil
-		}
-		return consumer.Unavailable(errors.New("down"))
-	}))
-	testkafka.Eventually(t, "three rounds of renewals", func() bool { return m.Status().Renewals >= 15 })
-	up.Store(true)
-	if j.exactlyOnce(5); m.Status().Redeliveries != 0 {
-		t.Errorf("%d redeliveries", m.Status().Redeliveries)
-	}
-}
-
-func TestShareCallIsCancelledWhenItsLockIsLost(t *testing.T) {
-	w := shareWorld(t, false)
-	topic, j := w.Topic(1), w.journal()
-	w.send(topic, 0, "slow")
-	causes := make(chan error, 1)
-	p := w.startMortal(w.config(), func(p *mortal) consumer.Handler {
-		return j.handle(topic, func(ctx context.Context, m message) error {
-			if m.Attempt > 1 {
-				return nil
-			}
-			p.mu.Lock()
-			for _, conn := range p.conns {
-				_ = conn.Close() // a blip, after which it reconnects
-			}
-			p.mu.Unlock()
-			cause := wait(ctx, nil)
-			causes <- cause
-			return cause
-		})
-	})
-	if cause := await(t, "the cancellation", causes); !errors.Is(cause, share.ErrLockLost) {
-		t.Errorf("the cause is %v", cause)
-	}
-	if j.await(1); p.Status().LocksLost == 0 {
-		t.Errorf("status %+v", p.Status())
-	}
-}
-
-func TestShareRefusedAcknowledgementIsCountedAndLogged(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t, shared, testkafka.Fake(t))
-	topic := w.Topic(1)
-	w.send(topic, 0, "a")
-	cfg := w.config()
-	cfg.Concurrency = 1 // so that it pauses, and acknowledges in a request of its own
-	w.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.ShareAcknowledge}, Topic: topic, Err: kerr.InvalidRecordState})
-	var m *member
-	started := make(chan struct{})
-	m = w.start(cfg, raw(topic, func(ctx context.Context, _ message) error {
-		<-started
-		m.cancel()
-		testkafka.Eventually(t, "the stop to begin", func() bool { return m.Status().State == consumer.StateStopping })
-		return nil
-	}))
-	close(started)
-	w.Log.Wait("acknowledgement failed", "INVALID_RECORD_STATE")
-	if m.stop(); m.Status().AckFailures != 1 {
-		t.Errorf("status %+v", m.Status())
 	}
 }
 

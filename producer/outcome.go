@@ -37,7 +37,9 @@ func (c *Client) answered(r *kgo.Record, cause error) {
 	)
 	c.mu.Lock()
 	if cause != nil {
-		cause = d.trueCause(cause)
+		if cause = d.trueCause(cause); errors.Is(cause, kerr.UnknownTopicID) && d.topic.found.Swap(false) {
+			d.topic.check = nil // so the next send looks the topic up again
+		}
 		err = d.failure(c.judge(d, cause), explain(d.topic.name, cause))
 	}
 	d.topic.answer(d, err)
@@ -107,7 +109,7 @@ func explain(topic string, err error) error {
 	case errors.Is(err, kerr.UnknownTopicOrPartition), errors.Is(err, kerr.UnknownTopicID), errors.Is(err, kerr.TopicAuthorizationFailed):
 		return client.TopicError(topic, err)
 	case errors.Is(err, kerr.ClusterAuthorizationFailed):
-		return fmt.Errorf("this login may not write idempotently: grant it write access to the topic: %w", err)
+		return fmt.Errorf("this login may not write idempotently: grant it write access to the topic, and then make a new Client: %w", err)
 	case errors.Is(err, kgo.ErrRecordTimeout), kerr.IsRetriable(err) && !errors.Is(err, kerr.CorruptMessage), isNetworkError(err):
 		// franz-go gives up on these only at the time limit.
 		return fmt.Errorf("%w: %w", errNoAnswer, err)

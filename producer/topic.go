@@ -25,7 +25,8 @@ type topicState struct {
 	// seed hashes keys to 64 bits. Two keys that collide share their failures,
 	// which can refuse a send needlessly but cannot hide a gap.
 	seed  maphash.Seed
-	found atomic.Bool  // a check has succeeded
+	found atomic.Bool // a check has succeeded
+	id    atomic.Pointer[[16]byte]
 	width atomic.Int32 // its partition count
 	send  telemetry.Operation
 	skew  telemetry.Sustained // belongs to the watchdog
@@ -85,14 +86,21 @@ func (c *Client) findTopic(ctx context.Context, d *Delivery) error {
 		check = &topicCheck{done: make(chan struct{})}
 		t.check = check
 		c.workers.Go(func() {
-			_, err := client.Check(c.closing, c.kafka, t.name)
+			found, err := client.Check(c.closing, c.kafka, t.name)
+			if id := found[t.name].ID; err == nil {
+				// franz-go would go on sending to a recreated topic's old ID. Purging
+				// any other topic would restart its sequence numbers, and lose records.
+				if before := t.id.Swap(&id); before != nil && *before != id {
+					c.kafka.PurgeTopicsFromProducing(t.name)
+				}
+			}
 			if err != nil && c.closing.Err() != nil {
 				err = ErrClosed
 			}
 			c.mu.Lock()
 			check.err, check.ended = err, time.Now()
-			c.mu.Unlock()
 			t.found.Store(err == nil)
+			c.mu.Unlock()
 			close(check.done)
 		})
 	}

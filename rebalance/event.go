@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keyweir/keyweir/internal/client"
 	"github.com/keyweir/keyweir/internal/guard"
 )
 
@@ -17,7 +18,7 @@ import (
 var (
 	ErrRevoked  = errors.New("the partition was revoked and the drain limit has passed")
 	ErrLost     = errors.New("the partition was lost")
-	ErrStopping = errors.New("the consumer is stopping and the drain limit has passed")
+	ErrStopping = client.ErrStopping // the same value in packages rebalance and share
 )
 
 // Partition names one partition of a topic.

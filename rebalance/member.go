@@ -112,7 +112,7 @@ func (m *Member) Run(ctx context.Context, work Work) error {
 	defer admin.Close()
 	m.work, m.admin = work, admin
 	if err := m.prepare(ctx); err != nil {
-		if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		if errors.Is(ctx.Err(), context.Canceled) { // a stop, which fails whatever start-up was doing
 			return nil
 		}
 		return err

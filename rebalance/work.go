@@ -41,8 +41,13 @@ type Claim interface {
 	Close()
 }
 
-// Checkpoint is a partition's progress. Work that finishes records in log order
-// needs only its Horizon field: the offset after the last finished record.
-// Other work also calls HoldOffset for each unfinished record below that, then
-// Normalize, and sets Epoch to the highest leader epoch that it has read.
+// Checkpoint is a partition's progress. It has these fields and methods:
+//
+//	Horizon int64            // one past the highest finished offset
+//	Epoch   int32            // the highest leader epoch read, or -1
+//	HoldOffset(offset int64) // marks a record below Horizon as unfinished
+//	Normalize()              // must follow the last HoldOffset
+//
+// Work that finishes records in log order sets only the fields, and may ignore
+// the checkpoint that it is given, at the cost of repeats.
 type Checkpoint = checkpoint.Checkpoint

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // The member takes records from franz-go's hook as they are buffered, and polls
@@ -27,6 +28,19 @@ import (
 type fetch struct {
 	bytes int64
 	held  int
+}
+
+// clientHooks receives franz-go's hooks.
+type clientHooks struct{ m *Member }
+
+func (h clientHooks) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, e2e kgo.BrokerE2E) {
+	switch {
+	case e2e.Err() != nil:
+	case kmsg.Key(key) == kmsg.ShareGroupHeartbeat:
+		h.m.answered.Store(time.Now().UnixNano())
+	case kmsg.Key(key) == kmsg.ShareFetch:
+		h.m.lastFetch.Store(&fetch{bytes: int64(e2e.BytesRead)})
+	}
 }
 
 func (h clientHooks) OnFetchRecordBuffered(r *kgo.Record) {
@@ -134,60 +148,4 @@ func (m *Member) poll() (again bool) {
 		m.fetchFailed(e)
 	}
 	return again
-}
-
-// intake is the flow of one topic's records into the member.
-type intake struct {
-	topic    string
-	capacity int
-	active   int // records that are waiting to start or running
-	paused   bool
-	outageAt time.Time // when an outage was last seen
-}
-
-// hasRoom allows about a quarter more than the capacity, to cover a fetch's round trip.
-// More would keep records from idle members and use up their deliveries.
-func (in *intake) hasRoom() bool {
-	return in.active < in.capacity+max(in.capacity/4, min(in.capacity/2, 2))
-}
-
-func (m *Member) reflow() {
-	for _, in := range m.intakes {
-		capacity, outage := m.work.Capacity(in.topic)
-		m.mu.Lock()
-		if in.capacity = capacity; outage {
-			in.outageAt = time.Now()
-		}
-		m.mu.Unlock()
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.applyFlow()
-	signal(m.pollNow) // errors come with no hook
-}
-
-// applyFlow stops polling when no topic has room. A topic is paused only when
-// that is not enough to hold it back.
-func (m *Member) applyFlow() {
-	stopping, anyRoom := m.stop.Err() != nil, false
-	for _, in := range m.intakes {
-		anyRoom = anyRoom || in.hasRoom()
-	}
-	was := m.full
-	if m.full = !anyRoom || stopping || len(m.suspects) > 0 || m.pinned >= m.opts.BufferBytes; m.full && !was {
-		signal(m.flush)
-	} else if was && !m.full {
-		signal(m.pollNow)
-	}
-	for _, in := range m.intakes {
-		pause := stopping || in.capacity == 0 || !m.full && !in.hasRoom()
-		switch {
-		case pause && !in.paused:
-			m.cl.PauseFetchTopics(in.topic)
-			signal(m.flush)
-		case !pause && in.paused:
-			m.cl.ResumeFetchTopics(in.topic)
-		}
-		in.paused = pause
-	}
 }

@@ -6,13 +6,15 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/keyweir/keyweir/internal/client"
 )
 
 // The causes with which a call's context is cancelled; see [context.Cause].
 var (
 	ErrLockLost    = errors.New("the record's lock was lost, and another member may have it")
 	ErrHeldTooLong = errors.New("the record was held for longer than Share.MaxHold")
-	ErrStopping    = errors.New("the consumer is stopping and the drain limit has passed")
+	ErrStopping    = client.ErrStopping // the same value in packages rebalance and share
 )
 
 // Delivery is a record on loan from the broker. It ends when it is accepted, or
@@ -33,6 +35,8 @@ type Delivery struct {
 
 	// Guarded by Member.mu.
 	since    time.Time
+	queued   bool // as a suspect
+	begun    bool
 	active   bool          // it takes up capacity
 	renewing time.Time     // its deadline when the renewal under way was asked for
 	verdict  kgo.AckStatus // waits for that renewal
@@ -48,6 +52,16 @@ func (d *Delivery) place() place { return place{d.Record.Topic, d.Record.Partiti
 
 // Context ends with the delivery, and has the cause.
 func (d *Delivery) Context() context.Context { return d.ctx }
+
+// Begin says that a call for the record is starting. The first one restarts
+// [Config.MaxHold], so that waiting for a worker does not shorten it.
+func (d *Delivery) Begin() {
+	d.m.mu.Lock()
+	defer d.m.mu.Unlock()
+	if !d.begun {
+		d.begun, d.since = true, time.Now()
+	}
+}
 
 // Accept tells the broker that the record is done.
 func (d *Delivery) Accept() {

@@ -11,70 +11,15 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/time/rate"
 
-	"github.com/keyweir/keyweir"
 	"github.com/keyweir/keyweir/internal/client"
 )
 
-// Config is a share-group member's settings. The zero value is ready to use.
-type Config struct {
-	// MaxHold is how long one delivery of a record may last, retries included.
-	// Then its call is cancelled with [ErrHeldTooLong] and it goes back to the
-	// group. One unfinished record stops its partition for every member 2,000
-	// offsets later. Time in a dependency's outage does not count.
-	// Default: 15 minutes.
-	MaxHold time.Duration
-
-	// DeliveryLimit is the brokers' group.share.delivery.count.limit, for a login
-	// that may not read it. Default: read it from the brokers.
-	DeliveryLimit int
-}
-
-// Options describe a [Member]. Cluster, Group and Topics are required.
-type Options struct {
-	Cluster keyweir.Cluster
-	Group   string
-	Topics  []string
-	Config  Config
-
-	// DrainTimeout is how long running calls may take to finish on a stop.
-	// Default: 10 s.
-	DrainTimeout time.Duration
-
-	// Latest starts a new group at the end of its topics.
-	// Default: the earliest record.
-	Latest bool
-
-	// BufferBytes bounds the fetches that held records keep in memory.
-	// Default: 64 MiB.
-	BufferBytes int64
-}
-
-// Work is what a [Member] gives its records to.
-type Work interface {
-	// Capacity returns how many of the topic's records could be running now,
-	// and whether they are waiting out a dependency's outage.
-	Capacity(topic string) (records int, outage bool)
-
-	// Add takes a record. It must not block, and is called from several goroutines.
-	Add(d *Delivery)
-
-	// Rescue puts a record that is on its last delivery somewhere safe. It is
-	// called until it returns nil, and then the record is accepted.
-	Rescue(ctx context.Context, d *Delivery) error
-
-	// Drain starts nothing more and waits for what is running. When ctx ends it
-	// cancels that with ctx's cause, and returns how many calls it cancelled.
-	Drain(ctx context.Context) (cancelled int)
-}
-
 // fetchWait is short because franz-go sends a broker's acknowledgements only
 // between fetches, and the partition's window cannot move until they arrive.
-const fetchWait = 25 * time.Millisecond
+const fetchWait, maxFetchWait = 25 * time.Millisecond, time.Second
 
 // Member is one member of a share group.
 type Member struct {
@@ -90,8 +35,8 @@ type Member struct {
 	// Set by Run.
 	work      Work
 	cl        *kgo.Client
+	fetchWait time.Duration
 	ready     chan struct{} // closed once cl is set
-	limit     int           // of deliveries
 	life      context.Context
 	stop      context.Context
 	beginStop context.CancelFunc
@@ -100,16 +45,18 @@ type Member struct {
 	unbufferedMu sync.Mutex // guards unbuffered
 	unbuffered   []*kgo.Record
 
-	mu       sync.Mutex // guards the fields below, each intake and each Delivery
-	intakes  map[string]*intake
-	held     map[place]*Delivery
-	unpolled map[*kgo.Record]context.Context // with their own contexts
-	suspects []*Delivery
-	rescuing int
-	full     bool
-	pinned   int64
-	worked   bool // a record has arrived
-	failures []error
+	mu        sync.Mutex // guards the fields below, each intake and each Delivery
+	intakes   map[string]*intake
+	held      map[place]*Delivery
+	unpolled  map[*kgo.Record]context.Context // with their own contexts
+	suspects  []*Delivery
+	limit     int // of deliveries
+	renewedAt time.Time
+	rescuing  int
+	full      bool
+	pinned    int64
+	worked    bool // a record has arrived
+	failures  []error
 }
 
 // NewMember checks the options. It does not connect.
@@ -154,7 +101,7 @@ func (m *Member) Run(ctx context.Context, work Work) error {
 	}
 	brokers, err := m.prepare(ctx)
 	if err != nil {
-		if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		if errors.Is(ctx.Err(), context.Canceled) { // a stop, which fails whatever start-up was doing
 			return nil
 		}
 		return err
@@ -179,6 +126,7 @@ func (m *Member) Run(ctx context.Context, work Work) error {
 	}
 	m.reflow()
 	close(m.ready)
+	m.log.Info("joining the share group", "topics", m.opts.Topics)
 	var loops sync.WaitGroup
 	for _, loop := range []func(){m.pollWhenAsked, m.flushWhenAsked, m.trySuspects, m.watch} {
 		loops.Go(loop)
@@ -188,13 +136,13 @@ func (m *Member) Run(ctx context.Context, work Work) error {
 	<-m.stop.Done()
 	// In any other order, a held record is charged two deliveries or none is released.
 	m.reflow()
-	fetchesEnded := time.After(4*fetchWait + 100*time.Millisecond)
+	fetchesEnded := time.After(m.fetchWait + 150*time.Millisecond)
 	if n := work.Drain(drainEnd); n > 0 {
 		m.counts.cancelled.Add(int64(n))
 		m.log.Warn("calls were cancelled, and their records will be delivered again; a longer DrainTimeout avoids this", "calls", n)
 	}
 	<-fetchesEnded
-	_ = m.cl.FlushAcks(flushEnd) // also waits out the fetches under way; the last flush reports
+	_ = m.cl.FlushAcks(flushEnd) // the last flush reports
 	m.awaitRescues()
 	m.releaseAll()
 	if err := m.cl.FlushAcks(flushEnd); err != nil {
@@ -233,6 +181,9 @@ func (m *Member) clientOptions(ctx context.Context, brokers int) []kgo.Opt {
 		kgo.MaxConcurrentFetches(1 << 10), // or one broker's empty long poll holds up the others
 		kgo.FetchMaxBytes(int32(min(m.opts.BufferBytes/8, 32<<20))),
 		kgo.ConnIdleTimeout(5 * time.Minute), // a closed connection voids every held record
+		// Records that the client cannot read go back unseen, and use up their deliveries.
+		kgo.MaxDecompressBatchBytes(1 << 30),
+		kgo.BrokerMaxReadBytes(1 << 30),
 		kgo.ShareAckCallback(m.onAcks),
 		kgo.WithHooks(clientHooks{m}),
 	}
@@ -244,64 +195,6 @@ func (m *Member) fail(err error) {
 	m.failures = append(m.failures, err)
 	m.mu.Unlock()
 	m.beginStop()
-}
-
-// clientHooks receives franz-go's hooks.
-type clientHooks struct{ m *Member }
-
-func (h clientHooks) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, e2e kgo.BrokerE2E) {
-	switch {
-	case e2e.Err() != nil:
-	case kmsg.Key(key) == kmsg.ShareGroupHeartbeat:
-		h.m.answered.Store(time.Now().UnixNano())
-	case kmsg.Key(key) == kmsg.ShareFetch:
-		h.m.lastFetch.Store(&fetch{bytes: int64(e2e.BytesRead)})
-	}
-}
-
-func (m *Member) fetchFailed(e kgo.FetchError) {
-	m.mu.Lock()
-	starting := !m.worked
-	m.mu.Unlock()
-	switch err := e.Err; {
-	case errors.Is(err, context.Canceled), errors.Is(err, kgo.ErrClientClosed), m.stop.Err() != nil:
-	case starting && errors.Is(err, kerr.TopicAuthorizationFailed):
-		m.fail(client.TopicError(cmp.Or(e.Topic, m.opts.Topics[0]), err))
-	case starting && errors.Is(err, kerr.GroupAuthorizationFailed):
-		m.fail(fmt.Errorf("group %q is forbidden: grant this login Read on it: %w", m.opts.Group, err))
-	case starting && errors.Is(err, kerr.GroupMaxSizeReached):
-		m.fail(fmt.Errorf("group %q is full: run fewer members with more Concurrency, or raise group.share.max.size: %w", m.opts.Group, err))
-	default:
-		m.fetchLog.Do(func() {
-			m.log.Error("cannot fetch; trying again", "topic", e.Topic, "partition", e.Partition, "error", err)
-		})
-	}
-}
-
-// silence is how long without a heartbeat's answer counts as out of touch.
-const silence = 30 * time.Second
-
-// Status is a member's state, with counts since it started.
-type Status struct {
-	Joined bool // the group's coordinator answers
-	Held   int  // records whose locks it has
-
-	Renewals     int64
-	Redeliveries int64 // records that arrived not for the first time
-	AckFailures  int64 // refused acknowledgement requests, by partition
-	LocksLost    int64
-	Cancelled    int64 // calls that a stop cut short
-}
-
-// Status returns the member's state. It is safe to call at any time.
-func (m *Member) Status() Status {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return Status{
-		Joined: time.Since(time.Unix(0, m.answered.Load())) < silence, Held: len(m.held),
-		Renewals: m.counts.renewals.Load(), Redeliveries: m.counts.redeliveries.Load(), AckFailures: m.counts.ackFailures.Load(),
-		LocksLost: m.counts.locksLost.Load(), Cancelled: m.counts.cancelled.Load(),
-	}
 }
 
 func signal(c chan struct{}) {

@@ -15,14 +15,19 @@ func (m *Member) renew() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	now := time.Now()
+	elapsed := now.Sub(m.renewedAt)
+	m.renewedAt = now
 	for _, d := range m.held {
+		if d.intake.outage || d.queued { // not the record's doing
+			d.since = d.since.Add(min(elapsed, now.Sub(d.since)))
+		}
 		deadline := d.Record.AcquisitionDeadline()
 		m.settleRenewal(d)
 		switch {
 		case m.held[d.place()] != d:
 		case now.After(deadline):
 			m.lockLost(d)
-		case d.ctx.Err() == nil && min(now.Sub(d.since), now.Sub(d.intake.outageAt)) > m.opts.Config.MaxHold && d.Count < m.limit:
+		case d.ctx.Err() == nil && now.Sub(d.since) > m.opts.Config.MaxHold && d.Count < m.limit:
 			m.log.Warn("giving a record back after Share.MaxHold: make its handler quicker, or raise the limit",
 				"topic", d.Record.Topic, "partition", d.Record.Partition, "offset", d.Record.Offset)
 			d.end(kgo.AckRelease, ErrHeldTooLong)

@@ -22,15 +22,19 @@ import (
 const (
 	startSetting     = "share.auto.offset.reset"
 	isolationSetting = "share.isolation.level"
+	renewSetting     = "share.renew.acknowledge.enable"
 )
 
 // prepare checks the brokers and the group, and returns how many brokers there are.
 func (m *Member) prepare(ctx context.Context) (brokers int, err error) {
-	admin, err := client.New(m.opts.Cluster, nil)
+	admin, err := client.New(m.opts.Cluster, []kgo.Opt{kgo.FetchMaxWait(fetchWait)})
 	if err != nil {
 		return 0, err
 	}
 	defer admin.Close()
+	if m.fetchWait, _ = admin.OptValue(kgo.FetchMaxWait).(time.Duration); m.fetchWait > maxFetchWait {
+		return 0, fmt.Errorf("kgo.FetchMaxWait in Cluster.Options is %v: want at most %v in a share group, where renewals wait behind it", m.fetchWait, maxFetchWait)
+	}
 	if _, err := client.Check(ctx, admin, m.opts.Topics...); err != nil {
 		return 0, err
 	}
@@ -50,8 +54,14 @@ func (m *Member) prepare(ctx context.Context) (brokers int, err error) {
 	} else if err != nil {
 		return 0, fmt.Errorf("reading the settings of group %q: %w", m.opts.Group, err)
 	}
+	if settings[renewSetting].Value == "false" {
+		return 0, fmt.Errorf("group %q forbids renewing locks, so slow records would use up their deliveries; run: %s", m.opts.Group, m.alterCommand(renewSetting+"=true"))
+	}
 	if m.limit, err = m.deliveryLimit(ctx, admin, settings); err != nil {
 		return 0, err
+	}
+	if m.limit < 4 {
+		m.log.Warn("with so few deliveries, a restart or two makes dead letters of healthy records: raise the delivery count limit to 5 or more", "limit", m.limit)
 	}
 	return max(1, len(admin.DiscoveredBrokers())), m.configure(ctx, admin, settings, exists)
 }
@@ -115,16 +125,16 @@ func (m *Member) deliveryLimit(ctx context.Context, admin *kgo.Client, group map
 	if limit, _ := strconv.Atoi(group["share.delivery.count.limit"].Value); limit > 0 { // Kafka 4.3 on
 		return min(limit, cmp.Or(m.opts.Config.DeliveryLimit, limit)), nil
 	}
-	if m.opts.Config.DeliveryLimit > 0 {
-		return m.opts.Config.DeliveryLimit, nil
-	}
 	var err error
 	for _, broker := range brokerIDs(ctx, admin) {
 		var settings map[string]client.Setting
 		settings, err = client.Settings(ctx, admin, kmsg.ConfigResourceTypeBroker, strconv.Itoa(int(broker)))
 		if limit, _ := strconv.Atoi(settings["group.share.delivery.count.limit"].Value); limit > 0 {
-			return limit, nil
+			return min(limit, cmp.Or(m.opts.Config.DeliveryLimit, limit)), nil
 		}
+	}
+	if m.opts.Config.DeliveryLimit > 0 {
+		return m.opts.Config.DeliveryLimit, nil
 	}
 	return 0, errors.Join(errors.New("cannot read the brokers' group.share.delivery.count.limit, past which they discard a record: "+
 		"set Share.DeliveryLimit to it, or grant this login DescribeConfigs on the cluster"), err)

@@ -22,7 +22,7 @@ const trial = 5 * time.Second
 
 // suspect runs under the member's lock.
 func (m *Member) suspect(d *Delivery) {
-	d.tried = make(chan struct{})
+	d.tried, d.queued = make(chan struct{}), true
 	m.suspects = append(m.suspects, d)
 	signal(m.suspected)
 }
@@ -67,7 +67,7 @@ func (m *Member) nextSuspect() *Delivery {
 		}
 		return cmp.Or(cmp.Compare(a.Count, b.Count), order)
 	})
-	d.since = time.Now() // waiting for its turn was not the record's doing
+	d.queued = false
 	return d
 }
 

@@ -1,18 +1,27 @@
 package share
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/time/rate"
 
 	"github.com/keyweir/keyweir/internal/client"
 )
 
 const watchInterval = 3 * time.Second
 
-// watch looks for what franz-go keeps quiet about: brokers that are away, and
-// topics that were deleted or recreated.
+// watch looks for what franz-go keeps quiet about: brokers that are away,
+// topics that were deleted or recreated, and a changed delivery limit.
 func (m *Member) watch() {
 	known := map[string]client.Topic{}
+	limitCheck := rate.Sometimes{Interval: time.Minute}
 	look := func() {
 		ctx, cancel := context.WithTimeout(m.life, 10*time.Second)
 		defer cancel()
@@ -28,7 +37,45 @@ func (m *Member) watch() {
 			}
 			known[name] = now
 		}
+		limitCheck.Do(func() { m.followLimit(ctx) })
 	}
 	look()
 	client.Every(m.life, watchInterval, look)
+}
+
+// followLimit keeps the last known limit if the brokers do not say.
+func (m *Member) followLimit(ctx context.Context) {
+	settings, err := client.Settings(ctx, m.cl, kmsg.ConfigResourceTypeGroupConfig, m.opts.Group)
+	if err != nil {
+		return
+	}
+	if limit, err := m.deliveryLimit(ctx, m.cl, settings); err == nil {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.limit = limit
+	}
+}
+
+func (m *Member) fetchFailed(e kgo.FetchError) {
+	m.mu.Lock()
+	starting := !m.worked
+	m.mu.Unlock()
+	switch err := e.Err; {
+	case errors.Is(err, context.Canceled), errors.Is(err, kgo.ErrClientClosed), m.stop.Err() != nil:
+	case starting && errors.Is(err, kerr.TopicAuthorizationFailed):
+		m.fail(client.TopicError(cmp.Or(e.Topic, m.opts.Topics[0]), err))
+	case starting && errors.Is(err, kerr.GroupAuthorizationFailed):
+		m.fail(fmt.Errorf("group %q is forbidden: grant this login Read on it: %w", m.opts.Group, err))
+	case starting && errors.Is(err, kerr.GroupMaxSizeReached):
+		m.fail(fmt.Errorf("group %q is full: run fewer members with more Concurrency, or raise group.share.max.size: %w", m.opts.Group, err))
+	case e.Topic != "" && (errors.Is(err, kerr.CorruptMessage) || !errors.As(err, new(*kerr.Error))):
+		// franz-go releases what it cannot decode, and the next fetches would use up
+		// the deliveries of the healthy records behind it in milliseconds.
+		m.fail(fmt.Errorf("cannot decode a batch of topic %q partition %d: move the group past it with kafka-share-groups.sh --reset-offsets before restarting: %w", e.Topic, e.Partition, err))
+		m.reflow()
+	default:
+		m.fetchLog.Do(func() {
+			m.log.Error("cannot fetch; trying again", "topic", e.Topic, "partition", e.Partition, "error", err)
+		})
+	}
 }

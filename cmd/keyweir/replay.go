@@ -100,6 +100,9 @@ func (c *replayCommand) printPlan(out *output, plan *inspect.Replay) {
 	if plan.SortedKeys > 0 {
 		out.printf("Keys whose letters are sorted back into their original order: %s.\n", digits(int64(plan.SortedKeys)))
 	}
+	if len(plan.Groups) > 1 || len(plan.Groups) == 1 && plan.Selected == 0 {
+		out.printf("The letters are from the groups %.255q. A record is sent once for each chosen group that failed it; --group chooses.\n", plan.Groups)
+	}
 	if plan.Expired > 0 {
 		out.printf("Retention deleted up to %s letters before they were replayed.\n", digits(plan.Expired))
 	}

@@ -208,3 +208,15 @@ func TestReplayGoesWhereTheKeysNewRecordsGo(t *testing.T) {
 		})
 	}
 }
+
+func TestReplayNamesTheGroupsWhenThereAreSeveral(t *testing.T) {
+	t.Parallel()
+	k := newTool(t)
+	topic, dlq := k.Topic(1), k.Topic(1)
+	for i, group := range []string{"billing", "mail"} {
+		r := letter(dlq, topic, 0, i, "k", "")
+		r.Headers = append(r.Headers, headers("__dlq.errors.group", group)...)
+		k.Produce(r)
+	}
+	mustHold(t, k.run(0, "dlq", "replay", dlq, "--dry-run", "--group=mial").stdout, `["billing" "mail"]`)
+}

@@ -94,7 +94,7 @@ func readTopics(resp *kmsg.MetadataResponse) (_ map[string]Topic, err error) {
 func TopicError(topic string, err error) error {
 	switch {
 	case errors.Is(err, kerr.UnknownTopicOrPartition), errors.Is(err, kerr.UnknownTopicID):
-		return fmt.Errorf("topic %q does not exist: create it, or check Cluster.Brokers: %w", topic, err)
+		return fmt.Errorf("topic %q does not exist: create it, or check its name and Cluster.Brokers: %w", topic, err)
 	case errors.Is(err, kerr.TopicAuthorizationFailed):
 		return fmt.Errorf("topic %q is forbidden: grant this login access to it: %w", topic, err)
 	}

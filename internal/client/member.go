@@ -10,6 +10,9 @@ import (
 	"github.com/keyweir/keyweir"
 )
 
+// ErrStopping is the cause of a call's cancellation on a stop, in either kind of group.
+var ErrStopping = errors.New("the consumer is stopping and the drain limit has passed")
+
 // ValidateMember checks what a member of either kind of group needs.
 func ValidateMember(c keyweir.Cluster, group string, topics []string, drain time.Duration) error {
 	switch {

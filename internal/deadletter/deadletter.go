@@ -6,9 +6,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -80,21 +82,28 @@ func oneLine(text string) string {
 
 // Writer writes to one dead-letter topic.
 type Writer struct {
-	topic string
-	cl    *kgo.Client
-	alone sync.RWMutex // held for writing by a letter that needs a batch to itself
+	cluster keyweir.Cluster
+	topic   string
+	cl      atomic.Pointer[kgo.Client]
+	alone   sync.RWMutex // held for writing by a letter that needs a batch to itself
 }
 
-// Open connects, and checks that the topic can keep dead letters.
-func Open(ctx context.Context, cluster keyweir.Cluster, topic string) (*Writer, error) {
-	cl, err := client.New(cluster, nil,
+func connect(cluster keyweir.Cluster) (*kgo.Client, error) {
+	return client.New(cluster, nil,
 		kgo.RequiredAcks(kgo.AllISRAcks()),
 		kgo.RecordPartitioner(kgo.StickyKeyPartitioner(nil)), // by key, so that a key's letters stay in order
 		kgo.ProducerLinger(0),
 		kgo.ProducerBatchMaxBytes(64<<20), // the broker decides: franz-go's own cap is below what a source may hold
 		kgo.RecordDeliveryTimeout(writeTimeout),
 		kgo.AllowIdempotentProduceCancellation(),
+		kgo.MaxBufferedRecords(math.MaxInt32), // the calls that wait for letters bound these
+		kgo.MaxBufferedBytes(0),
 	)
+}
+
+// Open connects, and checks that the topic can keep dead letters.
+func Open(ctx context.Context, cluster keyweir.Cluster, topic string) (*Writer, error) {
+	cl, err := connect(cluster)
 	if err != nil {
 		return nil, err
 	}
@@ -107,20 +116,26 @@ func Open(ctx context.Context, cluster keyweir.Cluster, topic string) (*Writer, 
 		cl.Close()
 		return nil, fmt.Errorf("DeadLetter.Topic: topic %q is compacted, so a key's later dead letters would erase its earlier ones: set its cleanup.policy to delete", topic)
 	}
-	return &Writer{topic: topic, cl: cl}, nil
+	w := &Writer{cluster: cluster, topic: topic}
+	w.cl.Store(cl)
+	return w, nil
 }
 
 // Close closes the connections.
-func (w *Writer) Close() { w.cl.Close() }
+func (w *Writer) Close() { w.cl.Swap(nil).Close() }
 
 // Write returns nil once the broker has the letter.
 func (w *Writer) Write(ctx context.Context, l Letter) error {
+	cl := w.cl.Load()
+	if cl == nil {
+		return kgo.ErrClientClosed
+	}
 	w.alone.RLock()
-	err := w.send(ctx, l)
+	err := w.send(ctx, cl, l)
 	w.alone.RUnlock()
 	if tooLarge(err) { // or its batch was
 		w.alone.Lock()
-		err = w.send(ctx, l)
+		err = w.send(ctx, cl, l)
 		w.alone.Unlock()
 	}
 	switch {
@@ -128,17 +143,30 @@ func (w *Writer) Write(ctx context.Context, l Letter) error {
 		return nil
 	case tooLarge(err):
 		return fmt.Errorf("topic %q is too small for a record of %d bytes and its headers: raise the topic's max.message.bytes: %w", w.topic, len(l.Key)+len(l.Value), err)
-	case errors.Is(err, kerr.UnknownTopicID):
-		w.cl.PurgeTopicsFromProducing(w.topic) // or a recreated topic would never be found
+	case errors.Is(err, kerr.UnknownTopicID), errors.Is(err, kerr.ClusterAuthorizationFailed):
+		w.replace(cl)
 	}
 	return client.TopicError(w.topic, err)
+}
+
+// replace is the only cure for a recreated topic or a refused producer ID, which
+// a client remembers for life.
+func (w *Writer) replace(old *kgo.Client) {
+	fresh, err := connect(w.cluster)
+	if err != nil {
+		return
+	}
+	if !w.cl.CompareAndSwap(old, fresh) {
+		old = fresh
+	}
+	old.Close()
 }
 
 func tooLarge(err error) bool {
 	return errors.Is(err, kerr.MessageTooLarge) || errors.Is(err, kerr.RecordListTooLarge)
 }
 
-func (w *Writer) send(ctx context.Context, l Letter) error {
+func (w *Writer) send(ctx context.Context, cl *kgo.Client, l Letter) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -146,7 +174,7 @@ func (w *Writer) send(ctx context.Context, l Letter) error {
 	// The record gets the present time, so that retention does not take an old
 	// one at once. It does not get ctx, whose end would fail other letters too.
 	record := &kgo.Record{Topic: w.topic, Key: l.Key, Value: l.Value, Headers: l.headers()}
-	w.cl.Produce(context.Background(), record, func(_ *kgo.Record, err error) { result <- err })
+	cl.Produce(context.Background(), record, func(_ *kgo.Record, err error) { result <- err })
 	select {
 	case err := <-result:
 		return err

@@ -28,8 +28,9 @@ var imports = []string{
 
 var (
 	goBlock = regexp.MustCompile("(?ms)^```go\n(.*?)^```$")
+	anyCode = regexp.MustCompile("(?ms)^```.*?^```$|`[^`\n]*`")
 	comment = regexp.MustCompile(`//.*|"[^"\n]*"`)
-	link    = regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`)
+	link    = regexp.MustCompile(`\]\(([^):#\s,]*)(?:#([^)]*))?\)`)
 	heading = regexp.MustCompile(`(?m)^#+ (.*)$`)
 	notSlug = regexp.MustCompile(`[^\w -]`)
 )
@@ -94,7 +95,7 @@ func TestCodeInTheManualCompiles(t *testing.T) {
 
 func TestLinksInTheManualLeadSomewhere(t *testing.T) {
 	for _, page := range pages(t) {
-		for _, match := range link.FindAllStringSubmatch(goBlock.ReplaceAllString(read(t, page), ""), -1) {
+		for _, match := range link.FindAllStringSubmatch(anyCode.ReplaceAllString(read(t, page), ""), -1) {
 			target, anchor := page, match[2]
 			if match[1] != "" {
 				target = filepath.Join(filepath.Dir(page), match[1])

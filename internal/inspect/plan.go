@@ -55,6 +55,8 @@ type Replay struct {
 	SortedKeys    int       `json:"sorted_keys"`
 	Targets       []*Target `json:"targets"`
 	ProgressGroup string    `json:"progress_group"`
+	// Groups lists up to 20 groups whose letters are waiting, whatever the filter.
+	Groups []string `json:"groups,omitempty"`
 	// Sent counts the records that the brokers have confirmed.
 	Sent int64 `json:"sent"`
 	// Forgot is set if old filters no longer fit in the stored progress, so that
@@ -98,11 +100,14 @@ func (c *Conn) PlanReplay(ctx context.Context, q ReplayQuery) (*Replay, error) {
 	orders := keyOrders{maphash.MakeSeed(), map[uint64]keyOrder{}}
 	err = c.scan(ctx, "planning", r.log, r.spans, func(record *kgo.Record) error {
 		l := parseLetter(record)
-		switch {
-		case r.sentBefore(&l):
+		if r.sentBefore(&l) {
 			r.AlreadySent++
 			return nil
-		case !q.Filter.matches(&l):
+		}
+		if l.Group != "" && len(r.Groups) < 20 && !slices.Contains(r.Groups, l.Group) {
+			r.Groups = append(r.Groups, l.Group)
+		}
+		if !q.Filter.matches(&l) {
 			r.FilteredOut++
 			orders.add(&l, false)
 			return nil

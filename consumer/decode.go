@@ -1,0 +1,78 @@
+package consumer
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/keyweir/keyweir"
+	"github.com/keyweir/keyweir/internal/guard"
+	"github.com/keyweir/keyweir/internal/sched"
+)
+
+// errSkipped stands for a codec's ErrSkip, so that a handler cannot return it.
+var errSkipped = errors.New("skipped by the codec")
+
+func decode[K, V any](ctx context.Context, topic *keyweir.Topic[K, V], rt *route, r *sched.Record, m *Message[K, V]) (err error) {
+	value := r.Value()
+	m.Topic, m.Partition, m.Offset, m.Timestamp = rt.topic, r.Partition(), r.Offset, r.Timestamp()
+	m.Headers, m.Tombstone, m.Attempt = r.Headers, value == nil, attemptOf(r)
+	// The value goes first: a record that the codec skips may have any key.
+	if value != nil {
+		m.Value, err = topic.Codec().Decode(ctx, value, r.Headers)
+		switch {
+		case err == nil:
+		case errors.Is(err, keyweir.ErrSkip):
+			return errSkipped
+		case errors.Is(err, ErrUnavailable):
+			return err
+		case ctx.Err() != nil:
+			return context.Cause(ctx) // the record may be sound, and err may quote it
+		default:
+			return &undecodable{"value", err}
+		}
+	}
+	if m.Key, err = topic.Entity().Decode(r.Key()); err != nil {
+		return &undecodable{"key", err}
+	}
+	if value != nil && !topic.External() && rt.checksKeyOf(r) {
+		checkKey(topic, rt, r, m.Value)
+	}
+	return nil
+}
+
+// checkKey notices a producer that keys the topic by something else.
+func checkKey[K, V any](topic *keyweir.Topic[K, V], rt *route, r *sched.Record, value V) {
+	var ignored error // a value with no ID is the handler's business
+	defer guard.Recover(&ignored)
+	id, _ := topic.IDOf(value)
+	if key, err := topic.Entity().Encode(id); err == nil && !bytes.Equal(key, r.Key()) && !rt.wrongKey.Swap(true) {
+		rt.log.Warn("a record's key is not the ID of the entity in its value, so that entity's records may be out of order: "+
+			"make every producer key by the entity, or declare the topic with keyweir.ExternalTopic",
+			"entity", topic.Entity().Name(), "partition", r.Partition(), "offset", r.Offset)
+	}
+}
+
+// undecodable is a codec's or an entity's refusal of a record.
+type undecodable struct {
+	part string // "key" or "value"
+	err  error
+}
+
+func (e *undecodable) Error() string   { return fmt.Sprintf("cannot decode the %s: %v", e.part, e.err) }
+func (e *undecodable) Unwrap() []error { return []error{ErrUndecodable, ErrPermanent, e.err} }
+
+// summary names the kind of error, and leaves out its text, in which decoders
+// quote the bytes that they choke on.
+func (e *undecodable) summary() string {
+	inner := e.err
+	for next := inner; next != nil; next = errors.Unwrap(inner) {
+		inner = next
+	}
+	if wrongType, ok := errors.AsType[*json.UnmarshalTypeError](e.err); ok {
+		return fmt.Sprintf("cannot decode the %s: JSON of the wrong type for a %v, at byte %d", e.part, wrongType.Type, wrongType.Offset)
+	}
+	return fmt.Sprintf("cannot decode the %s (%T); the error's text may quote the record, so only a dead letter has it", e.part, inner)
+}
