@@ -68,7 +68,7 @@ func (rt *route) bury(ctx context.Context, r *sched.Record) time.Duration {
 	}
 	began := time.Now()
 	err := rt.dispose(ctx, Failure{Err: h.dead, Message: Message[[]byte, []byte]{
-		Key: r.Key(), Value: r.Value(), Tombstone: r.Value() == nil, Headers: r.Headers, Timestamp: r.Timestamp(),
+		Key: r.Key(), Value: r.Value(), Tombstone: r.Value() == nil, Headers: r.Headers(), Timestamp: r.Timestamp(),
 		Topic: rt.topic, Partition: r.Partition(), Offset: r.Offset, Attempt: h.failed,
 	}})
 	if err != nil {

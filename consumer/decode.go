@@ -18,10 +18,10 @@ var errSkipped = errors.New("skipped by the codec")
 func decode[K, V any](ctx context.Context, topic *keyweir.Topic[K, V], rt *route, r *sched.Record, m *Message[K, V]) (err error) {
 	value := r.Value()
 	m.Topic, m.Partition, m.Offset, m.Timestamp = rt.topic, r.Partition(), r.Offset, r.Timestamp()
-	m.Headers, m.Tombstone, m.Attempt = r.Headers, value == nil, attemptOf(r)
+	m.Headers, m.Tombstone, m.Attempt = r.Headers(), value == nil, attemptOf(r)
 	// The value goes first: a record that the codec skips may have any key.
 	if value != nil {
-		m.Value, err = topic.Codec().Decode(ctx, value, r.Headers)
+		m.Value, err = topic.Codec().Decode(ctx, value, r.Headers())
 		switch {
 		case err == nil:
 		case errors.Is(err, keyweir.ErrSkip):

@@ -24,7 +24,7 @@ var attemptKey = attribute.Key("keyweir.attempt")
 func (rt *route) observe(s *scope, records []*sched.Record) {
 	tracer, first := rt.c.tracer, records[0]
 	if rt.one != nil {
-		s.ctx = tracer.Extract(s.ctx, first.Headers)
+		s.ctx = tracer.Extract(s.ctx, first.Headers())
 	}
 	if tracer.Enabled() {
 		s.ctx, s.span = tracer.Start(s.ctx, rt.process.Name, rt.process.Start...)
@@ -47,7 +47,7 @@ func (rt *route) observe(s *scope, records []*sched.Record) {
 func (rt *route) link(span trace.Span, records []*sched.Record) {
 	var sampled, others []trace.Link
 	for _, r := range records {
-		origin := trace.SpanContextFromContext(rt.c.tracer.Extract(context.Background(), r.Headers))
+		origin := trace.SpanContextFromContext(rt.c.tracer.Extract(context.Background(), r.Headers()))
 		links := &others
 		if origin.IsSampled() {
 			links = &sampled

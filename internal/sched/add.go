@@ -18,9 +18,8 @@ func (p *Partition) Add(records []*kgo.Record) {
 	s.feedMu.Lock()
 	defer s.feedMu.Unlock()
 	for step := range slices.Chunk(records, addStep) {
-		var copies queue
-		refilled := false
-		for _, src := range step {
+		var copies inbox
+		for i, src := range step {
 			var hash uint64
 			if p.route.Ordering == ByKey || p.inherited != nil {
 				hash = checkpoint.Hash(src.Key)
@@ -28,18 +27,7 @@ func (p *Partition) Add(records []*kgo.Record) {
 			if p.inherited != nil && p.alreadyDone(src, hash) || src.Attrs.IsControl() {
 				continue
 			}
-			if s.spare == nil && !refilled {
-				s.mu.Lock()
-				s.spare, s.free, s.freeCount, refilled = s.free, nil, 0, true
-				s.mu.Unlock()
-			}
-			r := s.spare
-			if r == nil {
-				r = new(Record)
-			}
-			s.spare, r.next = r.next, nil
-			r.fill(src, p.chainID(src, hash), &p.chunk)
-			copies.push(r)
+			copies.pack(step[i:], p.chainID(src, hash))
 		}
 		last := step[len(step)-1]
 		s.mu.Lock()
@@ -59,11 +47,12 @@ func (p *Partition) Push(src *kgo.Record, state any) {
 	s.feedMu.Lock()
 	defer s.feedMu.Unlock()
 	p.pushed++
-	r := &Record{State: state}
-	r.fill(src, p.pushed, nil)
+	var copied inbox
+	copied.pack([]*kgo.Record{src}, p.pushed)
+	copied.head.state = state
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	p.enqueue(queue{r, r})
+	p.enqueue(copied)
 }
 
 func (p *Partition) chainID(src *kgo.Record, hash uint64) uint64 {
@@ -88,15 +77,14 @@ func (p *Partition) alreadyDone(src *kgo.Record, hash uint64) bool {
 	return old.Done(src.Offset, hash)
 }
 
-func (p *Partition) enqueue(records queue) {
+func (p *Partition) enqueue(records inbox) {
 	if p.closed || records.head == nil {
 		return
 	}
-	var bytes int64
-	for r := records.head; r != nil; r = r.next {
-		bytes += r.pin(1)
+	p.charge(records.bytes())
+	for g := records.head; g != nil; g = g.next {
+		p.route.unseen += int64(len(g.data))
 	}
-	p.charge(bytes)
 	p.inbox.join(records)
 	p.route.offer(p)
 	p.reflow()

@@ -1,39 +1,52 @@
 package sched
 
-import "context"
+import (
+	"context"
+	"slices"
+	"time"
+)
 
 // Full reports whether the partition's source should stop fetching for it.
 func (p *Partition) Full() bool { return p.full.Load() }
 
+// breather is how long fetching waits for workers that have plenty to do.
+const breather = 20 * time.Millisecond
+
 // WaitForRoom blocks while the whole buffer is in use. Partitions fill up well
 // before that, so only fetches that overshoot get it there.
+//
+// It also waits a moment while the workers are far behind. With quick handlers
+// that keeps partitions from filling, and each pause would waste a fetch.
 func (s *Scheduler) WaitForRoom(ctx context.Context) error {
-	for {
+	var rested <-chan time.Time
+	for patient := true; ; {
 		s.mu.Lock()
-		room := s.bytes < s.budget
+		room := s.bytes < s.budget && !(patient && slices.ContainsFunc(s.routes, (*Route).behind))
 		s.mu.Unlock()
 		if room {
 			return nil
 		}
+		if rested == nil {
+			rested = time.After(breather)
+		}
 		select {
 		case <-s.roomy:
+		case <-rested:
+			patient = false
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
 }
 
-// pin counts one more (+1) or one less (-1) holder of the record's memory, and
-// returns the change in bytes held.
-func (r *Record) pin(delta int32) int64 {
-	bytes := int64(r.size)
-	if c := r.chunk; c != nil {
-		bytes -= int64(len(r.data))
-		if c.held += delta; c.held == max(delta, 0) {
-			bytes += chunkSize
-		}
+func (rt *Route) behind() bool {
+	return rt.unseen > rt.s.budget/16 && !rt.paused && !rt.down && rt.Limiter == nil
+}
+
+func (rt *Route) seen(bytes int64) {
+	if rt.unseen -= bytes; rt.unseen <= rt.s.budget/16 && rt.unseen+bytes > rt.s.budget/16 {
+		signal(rt.s.roomy)
 	}
-	return bytes * int64(delta)
 }
 
 func (p *Partition) charge(bytes int64) {
@@ -49,13 +62,31 @@ func (p *Partition) charge(bytes int64) {
 
 // release forgets a record that is in no queue.
 func (p *Partition) release(r *Record) {
-	p.charge(r.pin(-1))
-	s := p.route.s
-	*r = Record{}
-	if s.freeCount*recordSize < s.budget/8 {
+	bytes := recordSize
+	if r.segment.held--; r.segment.held == 0 {
+		bytes += r.segment.size()
+	}
+	p.charge(-bytes)
+	if s := p.route.s; s.freeCount < maxFreeRecords {
+		if r.State != nil || r.headers != nil {
+			r.State, r.headers = nil, nil
+		}
+		r.Done, r.segment, r.chain = false, nil, nil
 		r.next, s.free = s.free, r
 		s.freeCount++
 	}
+}
+
+const maxFreeRecords = 1 << 13
+
+func (s *Scheduler) newRecord() *Record {
+	r := s.free
+	if r == nil {
+		return new(Record)
+	}
+	s.free, r.next = r.next, nil
+	s.freeCount--
+	return r
 }
 
 // allowance is what one partition may hold. Three quarters of the budget are a

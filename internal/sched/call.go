@@ -71,7 +71,7 @@ func (call *Call) extend(c *chain) bool {
 		r = c.taken.next
 	}
 	for ; r != nil && !call.full; r = r.next {
-		if call.bytes += len(r.data); call.bytes > call.route.MaxBytes && len(call.Records) > 0 {
+		if call.bytes += int(r.to - r.from); call.bytes > call.route.MaxBytes && len(call.Records) > 0 {
 			call.full = true
 			break
 		}

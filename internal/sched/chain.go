@@ -30,7 +30,7 @@ func (c *chain) add(r *Record) {
 	r.chain = c
 	c.push(r)
 	c.count++
-	c.bytes += int64(r.size)
+	c.bytes += r.size()
 }
 
 // first returns the offset of the chain's first unfinished record.

@@ -58,13 +58,13 @@ func (p *Partition) crowder() (largest *chain) {
 		if c.parked != nil || c.head == nil || c.kept().next == nil {
 			continue
 		}
-		backlog := c.bytes - int64(c.head.size)
+		backlog := c.bytes - c.head.size()
 		if total += backlog; backlog > most {
 			most, largest = backlog, c
 		}
 	}
 	// If it is running and waiting heads that fill the buffer, parking frees little.
-	if most*maxParked < total || total*int64(chunkSize/recordSize+1) < p.holding()/2 {
+	if most*maxParked < total || total*(segmentBytes/recordSize+1) < p.holding()/2 {
 		return nil
 	}
 	return largest
@@ -81,7 +81,7 @@ func (p *Partition) dropBacklog(c *chain) {
 	for backlog.head != nil {
 		r := backlog.pop()
 		c.count--
-		c.bytes -= int64(r.size)
+		c.bytes -= r.size()
 		p.release(r)
 	}
 }
@@ -137,7 +137,7 @@ func (s *Scheduler) quota(c *chain) int64 {
 func (s *Scheduler) wantsRefill(c *chain) bool { return !c.part.halted && c.bytes < s.quota(c)/2 }
 
 func (s *Scheduler) parkedProgress(c *chain, finished *Record) {
-	c.parked.handled += int64(finished.size)
+	c.parked.handled += finished.size()
 	c.parked.millis = finished.millis
 	if s.wantsRefill(c) {
 		signal(s.hungry)
@@ -202,10 +202,12 @@ func (p *Partition) Refill(from, next int64, records []*kgo.Record) {
 		case w.room <= 0:
 			w.next = src.Offset
 		default:
+			var copied inbox
+			copied.pack([]*kgo.Record{src}, hash)
 			r := new(Record)
-			r.fill(src, hash, nil)
+			copied.unpack(r)
 			w.records.push(r)
-			w.room -= int64(r.size)
+			w.room -= r.size()
 		}
 	}
 
@@ -220,7 +222,7 @@ func (p *Partition) Refill(from, next int64, records []*kgo.Record) {
 		// Records above the stretch are still to come through the inbox.
 		for w.records.head != nil && w.records.head.Offset <= c.parked.last {
 			r := w.records.pop()
-			p.charge(r.pin(1))
+			p.charge(recordSize + r.segment.size())
 			c.add(r)
 		}
 		if c.parked.from = w.next; w.next > c.parked.last {

@@ -20,10 +20,9 @@ type Partition struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	full   atomic.Bool
-	chunk  *chunk // guarded by Scheduler.feedMu
-	pushed uint64 // likewise
+	pushed uint64 // guarded by Scheduler.feedMu
 
-	inbox    queue
+	inbox    inbox
 	chains   table
 	ready    oldest
 	parked   []*chain
@@ -73,7 +72,9 @@ func (p *Partition) give(call *Call) bool {
 		return true
 	}
 	for p.inbox.head != nil {
-		r := p.inbox.pop()
+		r := p.route.s.newRecord()
+		p.inbox.unpack(r)
+		p.route.seen(int64(r.to-r.from) + prefixSize)
 		c := p.chains.get(r.id)
 		if c == nil {
 			c = p.newChain(r.id)
@@ -138,7 +139,7 @@ func (p *Partition) complete(c *chain) {
 	}
 	p.route.done++
 	c.count--
-	c.bytes -= int64(r.size)
+	c.bytes -= r.size()
 	p.finished = max(p.finished, r.Offset+1)
 	if c.parked != nil {
 		p.route.s.parkedProgress(c, r)
@@ -238,7 +239,10 @@ func (p *Partition) Close() {
 		}
 		c.queue, c.link = queue{}, nil
 	}
-	p.inbox, p.ready, p.chains = queue{}, nil, table{}
+	for g := p.inbox.head; g != nil; g = g.next {
+		rt.seen(int64(len(g.data)) - int64(g.read))
+	}
+	p.inbox, p.ready, p.chains = inbox{}, nil, table{}
 	p.charge(-p.bytes)
 	delete(rt.parts, p.index)
 	s.partitions--

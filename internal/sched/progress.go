@@ -13,7 +13,8 @@ const longChain = 7
 // cursor returns the lowest offset that no worker has looked at.
 func (p *Partition) cursor() int64 {
 	if p.inbox.head != nil {
-		return p.inbox.head.Offset
+		offset, _ := p.inbox.first()
+		return offset
 	}
 	return p.read
 }

@@ -1,62 +1,68 @@
 package sched
 
 import (
+	"encoding/binary"
 	"time"
 	"unsafe"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// Record is the scheduler's copy of a fetched record. The copy is what lets
-// memory be counted: one record of a fetch would pin the whole response.
-// A Record is reused once it is done, but its bytes and headers never are.
+// Record is a record that a worker has looked at. It is reused once it is done,
+// but its bytes and headers never are.
 type Record struct {
-	Headers []kgo.RecordHeader
-	Offset  int64
-	State   any  // belongs to Route.Run, and lasts from one call to the next
-	Done    bool // set by Route.Run
+	Offset int64
+	State  any  // belongs to Route.Run, and lasts from one call to the next
+	Done   bool // set by Route.Run
 
-	size     int32 // what the record would take by itself
 	keyLen   int32 // -1 for none
 	valueLen int32 // -1 for a tombstone
-	data     []byte
+	from, to int32 // its key, value and headers in the segment
 	millis   int64
 	id       uint64 // its chain's
-	chunk    *chunk // nil if data has an allocation to itself
+	segment  *segment
+	headers  []kgo.RecordHeader
 	next     *Record
 	chain    *chain
 }
 
-const (
-	recordSize = int64(unsafe.Sizeof(Record{}))
-	headerSize = int64(unsafe.Sizeof(kgo.RecordHeader{}))
-	chunkSize  = int64(unsafe.Sizeof(chunk{}))
-)
+const recordSize = int64(unsafe.Sizeof(Record{}))
 
-// chunk holds the bytes of neighbouring small records, to save an allocation
-// for each. It is counted whole while any of them is held, and is small so that
-// a record that waits long pins little.
-type chunk struct {
-	held int32 // guarded by Scheduler.mu
-	used int32 // guarded by Scheduler.feedMu
-	data [2040]byte
-}
+// size is what the record would take by itself.
+func (r *Record) size() int64 { return recordSize + int64(r.to-r.from) }
 
 // Key returns the record's key, or nil if it has none.
-func (r *Record) Key() []byte {
-	if r.keyLen < 0 {
-		return nil
-	}
-	return r.data[:r.keyLen:r.keyLen]
-}
+func (r *Record) Key() []byte { return field(r.segment.data, r.from, r.keyLen) }
 
 // Value returns the record's value, or nil for a tombstone.
-func (r *Record) Value() []byte {
-	if r.valueLen < 0 {
+func (r *Record) Value() []byte { return field(r.segment.data, r.from+max(r.keyLen, 0), r.valueLen) }
+
+func field(data []byte, from, length int32) []byte {
+	if length < 0 {
 		return nil
 	}
-	from := max(r.keyLen, 0)
-	return r.data[from : from+r.valueLen : from+r.valueLen]
+	return data[from : from+length : from+length]
+}
+
+// Headers returns the record's headers.
+func (r *Record) Headers() []kgo.RecordHeader {
+	if at := r.from + max(r.keyLen, 0) + max(r.valueLen, 0); r.headers == nil && at < r.to {
+		r.headers = unpackHeaders(r.segment.data[at:r.to])
+	}
+	return r.headers
+}
+
+func unpackHeaders(data []byte) []kgo.RecordHeader {
+	headers := make([]kgo.RecordHeader, binary.LittleEndian.Uint32(data))
+	at := int32(4)
+	for i := range headers {
+		nameLen, valueLen := int32(binary.LittleEndian.Uint32(data[at:])), int32(binary.LittleEndian.Uint32(data[at+4:]))
+		name := field(data, at+8, nameLen)
+		// No slice that is handed out covers the name, so its bytes cannot change.
+		headers[i] = kgo.RecordHeader{Key: unsafe.String(unsafe.SliceData(name), len(name)), Value: field(data, at+8+nameLen, valueLen)}
+		at += 8 + nameLen + max(valueLen, 0)
+	}
+	return headers
 }
 
 // Timestamp returns the record's timestamp.
@@ -72,67 +78,24 @@ func (r *Record) Chain() any { return r.chain }
 // RetryAfter delays the next call for this record's chain, by itself.
 func (r *Record) RetryAfter(wait time.Duration) { r.chain.wait = wait }
 
-// fill copies src. With shared set, a small record's bytes go in that chunk.
-func (r *Record) fill(src *kgo.Record, id uint64, shared **chunk) {
-	n := len(src.Key) + len(src.Value)
-	extra := recordSize
-	for _, h := range src.Headers {
-		n += len(h.Value)
-		extra += headerSize + int64(len(h.Key))
-	}
-	var data []byte
-	if shared != nil && n <= len(chunk{}.data)/3 {
-		if *shared == nil || int((*shared).used)+n > len(chunk{}.data) {
-			*shared = new(chunk)
-		}
-		r.chunk = *shared
-		data = r.chunk.data[r.chunk.used:r.chunk.used]
-		r.chunk.used += int32(n)
-	} else {
-		data = make([]byte, 0, n)
-	}
-	data = append(append(data, src.Key...), src.Value...)
-	if len(src.Headers) > 0 {
-		r.Headers = make([]kgo.RecordHeader, len(src.Headers))
-		for i, h := range src.Headers {
-			r.Headers[i].Key = h.Key
-			if h.Value != nil {
-				data = append(data, h.Value...)
-				r.Headers[i].Value = data[len(data)-len(h.Value) : len(data) : len(data)]
-			}
-		}
-	}
-	r.data, r.size = data, int32(int64(n)+extra)
-	r.keyLen, r.valueLen = lengthOrNull(src.Key), lengthOrNull(src.Value)
-	r.Offset, r.millis, r.id = src.Offset, src.Timestamp.UnixMilli(), id
-}
-
-func lengthOrNull(b []byte) int32 {
-	if b == nil {
-		return -1
-	}
-	return int32(len(b))
-}
-
 // queue is a list of records, first in, first out.
 type queue struct{ head, tail *Record }
 
-func (q *queue) push(r *Record) { q.join(queue{r, r}) }
-
-func (q *queue) join(more queue) {
-	switch {
-	case more.head == nil:
-	case q.head == nil:
-		*q = more
-	default:
-		q.tail.next, q.tail = more.head, more.tail
+func (q *queue) push(r *Record) {
+	if q.head == nil {
+		q.head = r
+	} else {
+		q.tail.next = r
 	}
+	q.tail = r
 }
 
 func (q *queue) pop() *Record {
 	r := q.head
-	if q.head, r.next = r.next, nil; q.head == nil {
+	if q.head = r.next; q.head == nil {
 		q.tail = nil
+	} else {
+		r.next = nil
 	}
 	return r
 }

@@ -51,6 +51,7 @@ type Route struct {
 	running   int
 	done      int64
 	bytes     int64
+	unseen    int64 // packed bytes in its partitions' inboxes
 	paused    bool
 	down      bool      // only probes run
 	notBefore time.Time // set by the limiter and by probing

@@ -27,8 +27,7 @@ type Scheduler struct {
 	chores sync.WaitGroup
 	pool   sync.WaitGroup
 
-	feedMu sync.Mutex // guards spare, and each Partition's chunk
-	spare  *Record
+	feedMu sync.Mutex // held while records are added
 
 	// mu guards the fields below and the state of every route, partition, chain
 	// and call. A running call's records belong to its worker.

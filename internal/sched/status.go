@@ -69,7 +69,8 @@ func (p *Partition) Status() PartitionStatus {
 	defer p.route.s.mu.Unlock()
 	status := PartitionStatus{Lowest: p.cursor(), Bytes: p.bytes, Parked: len(p.parked)}
 	if p.inbox.head != nil {
-		status.Oldest = p.inbox.head.Timestamp()
+		_, millis := p.inbox.first()
+		status.Oldest = time.UnixMilli(millis)
 	}
 	for c := range p.chains.all() {
 		if c.head == nil && c.parked == nil || c.first() >= status.Lowest && status.Lowest >= 0 {
