@@ -47,6 +47,9 @@ type claim struct {
 func (c claim) Add(records []*kgo.Record) {
 	c.Partition.Add(records)
 	c.rt.keys.Add(records...)
+	for _, r := range records {
+		r.Recycle()
+	}
 }
 
 func (w groupWork) WaitForRoom(ctx context.Context) error { return w.c.sched.WaitForRoom(ctx) }

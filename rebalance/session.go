@@ -116,6 +116,7 @@ func (s *session) clientOptions(ctx context.Context) []kgo.Opt {
 		kgo.FetchMaxBytes(client.FirstFetch),
 		kgo.FetchMaxPartitionBytes(client.FirstPartitionFetch),
 		kgo.MaxConcurrentFetches(-1),
+		kgo.WithPools(new(client.RecordPool)),
 		kgo.WithHooks(&s.size, clientHooks{s}),
 		kgo.OnPartitionsAssigned(s.onAssigned),
 		kgo.OnOffsetsFetched(s.onOffsetsFetched),

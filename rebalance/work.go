@@ -23,6 +23,7 @@ type Work interface {
 // called from several goroutines.
 type Claim interface {
 	// Add takes the next records, in log order, transaction markers included.
+	// It may call [kgo.Record.Recycle] on those that it is through with.
 	// It must not block, and may still be called during Drain and after Close.
 	Add(records []*kgo.Record)
 

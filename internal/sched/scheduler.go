@@ -38,6 +38,7 @@ type Scheduler struct {
 	idle       []*worker
 	waking     bool // a worker has been woken and has not yet looked for work
 	closed     bool
+	solo       solo
 	now        time.Time // as of the last tick
 	routes     []*Route
 	turn       int
@@ -52,8 +53,10 @@ type Scheduler struct {
 }
 
 type worker struct {
-	wake chan struct{}
-	call *Call
+	wake     chan struct{}
+	call     *Call
+	calls    int
+	runEnded time.Time
 }
 
 // New makes a scheduler that runs at most concurrency calls at once and holds
@@ -71,6 +74,7 @@ func (s *Scheduler) Start() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.now = time.Now()
+	s.solo.timer = time.AfterFunc(soloCheck, s.checkSolo)
 	s.chores.Go(s.doChores)
 }
 
@@ -91,6 +95,7 @@ func (s *Scheduler) Close() []Running {
 		w.wake <- struct{}{}
 	}
 	s.idle = nil
+	s.solo.timer.Stop()
 	for _, rt := range s.routes {
 		rt.alarm.Stop()
 	}
@@ -123,7 +128,7 @@ func (s *Scheduler) doChores() {
 // wake gets one worker to look for work. That worker wakes the next if more is
 // ready, so a burst costs only as many wake-ups as it can use.
 func (s *Scheduler) wake() {
-	if s.waking || s.running >= s.limit || s.closed || s.partitions == 0 {
+	if s.waking || s.running >= s.limit || s.closed || s.partitions == 0 || s.solo.worker != nil {
 		return
 	}
 	s.waking = true
@@ -142,8 +147,11 @@ func (s *Scheduler) work(w *worker) {
 	s.mu.Lock()
 	s.waking = false
 	for !s.closed {
-		call := s.take()
+		call := s.take(w)
 		if call == nil {
+			if s.solo.worker == w {
+				s.solo.worker = nil
+			}
 			s.idle = append(s.idle, w)
 			s.mu.Unlock()
 			<-w.wake
@@ -153,8 +161,11 @@ func (s *Scheduler) work(w *worker) {
 		}
 		w.call = call
 		s.mu.Unlock()
-		call.route.Run(call)
+		quick := w.run(call)
 		s.mu.Lock()
+		if s.solo.calls++; quick {
+			s.offerSolo(w, call.route)
+		}
 		w.call = nil
 		s.finish(call)
 	}
@@ -175,8 +186,8 @@ func (s *Scheduler) replace(w *worker) {
 }
 
 // take starts the next call, giving the routes turns.
-func (s *Scheduler) take() *Call {
-	if s.running >= s.limit {
+func (s *Scheduler) take(w *worker) *Call {
+	if s.running >= s.limit || s.solo.worker != nil && s.solo.worker != w {
 		return nil
 	}
 	for range s.routes {
@@ -188,7 +199,7 @@ func (s *Scheduler) take() *Call {
 			continue
 		}
 		s.start(call)
-		if !s.waking && s.anyReady() {
+		if !s.waking && s.solo.worker == nil && s.anyReady() {
 			s.wake()
 		}
 		return call
