@@ -15,6 +15,7 @@ import (
 // as a drain takes.
 func (s *session) poll() {
 	brokers := 1
+	s.cl.UpdateFetchMaxBytes(s.size.Next(brokers), client.MaxPartitionFetch) // NewClient lowers the second to the first
 	for s.life.Err() == nil {
 		ctx, cancel := context.WithCancel(s.life)
 		dispatched := make(chan struct{})
@@ -25,7 +26,7 @@ func (s *session) poll() {
 		if s.work.WaitForRoom(ctx) == nil {
 			fetches := s.cl.PollFetches(ctx)
 			brokers = max(brokers, min(len(fetches), len(s.cl.DiscoveredBrokers())))
-			s.cl.UpdateFetchMaxBytes(s.size.Next(brokers))
+			s.cl.UpdateFetchMaxBytes(s.size.Next(brokers), client.MaxPartitionFetch)
 			for _, fetch := range fetches {
 				for _, t := range fetch.Topics {
 					for _, p := range t.Partitions {

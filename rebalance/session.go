@@ -113,8 +113,8 @@ func (s *session) clientOptions(ctx context.Context) []kgo.Opt {
 		kgo.KeepControlRecords(), // or a topic that ends in a marker would show lag for ever
 		kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()),
 		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
-		kgo.FetchMaxBytes(client.FirstFetch),
-		kgo.FetchMaxPartitionBytes(client.FirstPartitionFetch),
+		kgo.FetchMaxBytes(s.size.Next(1)),
+		kgo.FetchMaxPartitionBytes(client.MaxPartitionFetch),
 		kgo.MaxConcurrentFetches(-1),
 		kgo.WithPools(new(client.RecordPool)),
 		kgo.WithHooks(&s.size, clientHooks{s}),

@@ -49,7 +49,10 @@ func (r *Reader) Run(ctx context.Context, cl *kgo.Client, s *sched.Scheduler) {
 			metadataAge = time.Minute
 			continue
 		}
-		metadataAge = time.Millisecond
+		if metadataAge > time.Millisecond { // the leader may just have moved
+			metadataAge = time.Millisecond
+			continue
+		}
 		complain.Do(func() {
 			r.Log.Warn("cannot read a parked key's records; trying again", "topic", want.Topic, "partition", want.Index, "offset", want.From, "error", err)
 		})
@@ -88,7 +91,7 @@ func (r *Reader) fetch(ctx context.Context, cl *kgo.Client, want sched.Refill, m
 	if err != nil {
 		return nil, err
 	}
-	_, limit := r.Size.Next(1)
+	limit := min(r.Size.Next(1), client.MaxPartitionFetch)
 	for _, topic := range meta.Topics {
 		for _, p := range topic.Partitions {
 			if p.Partition != want.Index || p.Leader < 0 {

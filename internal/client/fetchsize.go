@@ -8,16 +8,14 @@ import (
 )
 
 const (
-	// A first fetch with these limits gets one batch, which a broker always
-	// returns whole. Until one has been seen, any size could decode to thousands
-	// of times as much. The partition's limit does the limiting while it is small,
-	// because kfake leaves aborted transactions unmarked in a fetch that the total
-	// cuts short.
-	FirstFetch, FirstPartitionFetch = 256 << 10, 1
+	// MaxPartitionFetch must not change while a client runs: a fetch session keeps
+	// a partition's old limit until that partition next returns records.
+	MaxPartitionFetch = 1 << 20
 
-	maxFetch          = 32 << 20
-	maxPartitionFetch = 1 << 20
-	decodedRecord     = int64(unsafe.Sizeof(kgo.Record{})) + 8
+	worstCompression = 4096
+	smallFetch       = 128 << 10
+	maxFetch         = 32 << 20
+	decodedRecord    = int64(unsafe.Sizeof(kgo.Record{})) + 8
 )
 
 // FetchSize adapts the size of fetches, which brokers count in compressed
@@ -25,7 +23,7 @@ const (
 type FetchSize struct {
 	Budget int64 // for one round of decoded fetches
 
-	step, fits    int64
+	limit         int64
 	wire, decoded atomic.Int64
 }
 
@@ -41,17 +39,16 @@ func (f *FetchSize) Observe(m kgo.FetchBatchMetrics) {
 	f.decoded.Add(int64(m.UncompressedBytes) + int64(m.NumRecords)*decodedRecord)
 }
 
-// Next returns the limits for the next fetch from each of so many brokers. They
-// shrink at once, and grow step by step while fetches use them, so that a quiet
-// spell does not open them wide. One goroutine calls it.
-func (f *FetchSize) Next(brokers int) (total, partition int32) {
+// Next returns the limit for the next fetch from each of so many brokers, which
+// always return at least one whole batch. It assumes the worst until it has seen
+// one. Then it shrinks at once, and grows in steps while fetches use it, so that
+// a quiet spell does not open it wide. One goroutine calls it.
+func (f *FetchSize) Next(brokers int) int32 {
 	if wire, decoded := f.wire.Swap(0), f.decoded.Swap(0); wire > 0 {
 		fits := float64(f.Budget) / float64(max(brokers, 1)) * float64(wire) / float64(max(decoded, wire))
-		f.fits = int64(max(1, min(fits, maxFetch)))
-		f.step = min(max(f.step, 4*wire), f.fits)
+		f.limit = max(1, min(max(f.limit, 4*wire, smallFetch), int64(min(fits, maxFetch))))
+	} else if f.limit == 0 {
+		f.limit = max(1, min(f.Budget/worstCompression, smallFetch))
 	}
-	if f.fits == 0 {
-		return FirstFetch, FirstPartitionFetch
-	}
-	return int32(min(f.fits, max(f.step, FirstFetch))), int32(min(f.step, maxPartitionFetch))
+	return int32(f.limit)
 }
