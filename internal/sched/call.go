@@ -22,6 +22,7 @@ type Call struct {
 	full      bool
 	repeat    bool
 	running   bool
+	round     int // the crew's
 	started   time.Time
 	cancelled bool
 	cancel    context.CancelCauseFunc // nil if Context is a partition's
@@ -91,6 +92,8 @@ func (call *Call) hold(r *Record) {
 
 func (s *Scheduler) start(call *Call) {
 	s.running++
+	s.crew.seated++
+	call.round = s.crew.round
 	call.route.running++
 	call.running, call.started = true, s.now
 	first := call.chains[0].part
@@ -107,6 +110,9 @@ func (s *Scheduler) start(call *Call) {
 func (s *Scheduler) finish(call *Call) {
 	rt := call.route
 	s.running--
+	if s.crew.finished++; call.round == s.crew.round {
+		s.crew.seated--
+	}
 	rt.running--
 	if call.cancel != nil {
 		call.cancel(nil)

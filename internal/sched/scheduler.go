@@ -38,7 +38,7 @@ type Scheduler struct {
 	idle       []*worker
 	waking     bool // a worker has been woken and has not yet looked for work
 	closed     bool
-	solo       solo
+	crew       crew
 	now        time.Time // as of the last tick
 	routes     []*Route
 	turn       int
@@ -74,7 +74,7 @@ func (s *Scheduler) Start() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.now = time.Now()
-	s.solo.timer = time.AfterFunc(soloCheck, s.checkSolo)
+	s.crew.timer = time.AfterFunc(crewCheck, s.checkCrew)
 	s.chores.Go(s.doChores)
 }
 
@@ -95,7 +95,7 @@ func (s *Scheduler) Close() []Running {
 		w.wake <- struct{}{}
 	}
 	s.idle = nil
-	s.solo.timer.Stop()
+	s.crew.timer.Stop()
 	for _, rt := range s.routes {
 		rt.alarm.Stop()
 	}
@@ -128,7 +128,7 @@ func (s *Scheduler) doChores() {
 // wake gets one worker to look for work. That worker wakes the next if more is
 // ready, so a burst costs only as many wake-ups as it can use.
 func (s *Scheduler) wake() {
-	if s.waking || s.running >= s.limit || s.closed || s.partitions == 0 || s.solo.worker != nil {
+	if s.waking || s.running >= s.limit || s.closed || s.partitions == 0 || s.crew.full() {
 		return
 	}
 	s.waking = true
@@ -147,11 +147,8 @@ func (s *Scheduler) work(w *worker) {
 	s.mu.Lock()
 	s.waking = false
 	for !s.closed {
-		call := s.take(w)
+		call := s.take()
 		if call == nil {
-			if s.solo.worker == w {
-				s.solo.worker = nil
-			}
 			s.idle = append(s.idle, w)
 			s.mu.Unlock()
 			<-w.wake
@@ -161,10 +158,10 @@ func (s *Scheduler) work(w *worker) {
 		}
 		w.call = call
 		s.mu.Unlock()
-		quick := w.run(call)
+		length, short := w.run(call)
 		s.mu.Lock()
-		if s.solo.calls++; quick {
-			s.offerSolo(w, call.route)
+		if short {
+			s.formCrew(call.route, length)
 		}
 		w.call = nil
 		s.finish(call)
@@ -186,8 +183,8 @@ func (s *Scheduler) replace(w *worker) {
 }
 
 // take starts the next call, giving the routes turns.
-func (s *Scheduler) take(w *worker) *Call {
-	if s.running >= s.limit || s.solo.worker != nil && s.solo.worker != w {
+func (s *Scheduler) take() *Call {
+	if s.running >= s.limit || s.crew.full() {
 		return nil
 	}
 	for range s.routes {
@@ -199,7 +196,7 @@ func (s *Scheduler) take(w *worker) *Call {
 			continue
 		}
 		s.start(call)
-		if !s.waking && s.solo.worker == nil && s.anyReady() {
+		if !s.waking && !s.crew.full() && s.anyReady() {
 			s.wake()
 		}
 		return call
