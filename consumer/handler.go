@@ -58,7 +58,7 @@ type batchCall interface {
 type Batch struct {
 	// MaxRecords is the most records in a batch. Default: 500.
 	MaxRecords int
-	// MaxBytes is the most bytes of keys, values and header values in a batch. A
+	// MaxBytes is the most bytes of keys, values and headers in a batch. A
 	// larger record is a batch by itself. Default: 1 MiB.
 	MaxBytes int
 	// MaxWait is how long a batch waits to fill. Default: 50 ms.

@@ -172,13 +172,6 @@ func TestChangeOfOrderingSkipsNothing(t *testing.T) {
 func TestTransactionsLeaveNoLagAndAbortedRecordsAreNotHandled(t *testing.T) {
 	overAtOnce(t, groupModes, func(t *testing.T, w *world) {
 		topic, j, ctx := w.Topic(1), w.journal(), testkafka.Context(t)
-		if w.Fake != nil {
-			// kfake lists no aborted transactions in a fetch that its total limit cuts short.
-			w.Fake.ControlKey(kmsg.Fetch.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
-				req.(*kmsg.FetchRequest).MaxBytes = 1 << 30
-				return nil, nil, false
-			})
-		}
 		cl, err := client.New(w.Cluster.Cluster, nil, kgo.TransactionalID(testkafka.Name("txn")), kgo.DefaultProduceTopic(topic))
 		if err != nil {
 			t.Fatal(err)

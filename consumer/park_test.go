@@ -14,7 +14,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/keyweir/keyweir"
 	"github.com/keyweir/keyweir/consumer"
@@ -321,14 +320,6 @@ func TestParkingWorksWithBatchHandlers(t *testing.T) {
 func TestParkedKeySkipsMarkersAndAbortedRecords(t *testing.T) {
 	overParking(t, func(t *testing.T, w *world) {
 		s := newParkScene(w, parkSmall, 1)
-		if w.Fake != nil {
-			// Unlike Kafka, kfake lists no aborted transactions in a response that
-			// the request's total limit cut short. The partition's limit remains.
-			w.Fake.ControlKey(int16(kmsg.Fetch), func(req kmsg.Request) (kmsg.Response, error, bool) {
-				req.(*kmsg.FetchRequest).MaxBytes = 1 << 30
-				return nil, nil, false
-			})
-		}
 		s.writer = s.newWriter(kgo.TransactionalID(testkafka.Name("txn")))
 		var stuck, others int
 		for _, end := range []kgo.TransactionEndTry{kgo.TryCommit, kgo.TryAbort, kgo.TryCommit, kgo.TryCommit, kgo.TryAbort} {

@@ -40,7 +40,7 @@ func TestNewModuleRunsTheQuickstart(t *testing.T) {
 		write(t, stem+".mod", read(t, filepath.Join(clone.dir, "go.mod")))
 		// A module's zip leaves out the modules nested in it.
 		clone := shell{t, clone.dir, clone.env}
-		clone.run("git", "archive", "--prefix="+module+"@"+version+"/", "--output="+stem+".zip", "main", ".", ":!bench")
+		clone.run("git", "archive", "--prefix="+module+"@"+version+"/", "--output="+stem+".zip", "main", ".", ":!bench", ":!examples/service")
 
 		user := newModule(t, clone.dir, fileURL(proxy)+","+downloads)
 		user.run("go", "get", module+"@"+version)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/keyweir/keyweir/bench/internal/trial"
 )
@@ -14,8 +15,9 @@ func consumeIdeal(ctx context.Context, job *trial.Job, h *trial.Handler) error {
 	size := uint32(max(job.Batch, 1))
 	var next atomic.Uint32
 	var workers sync.WaitGroup
-	for range job.Concurrency {
+	for i := range job.Concurrency {
 		workers.Go(func() {
+			time.Sleep(job.Stagger * time.Duration(i) / time.Duration(job.Concurrency))
 			for ctx.Err() == nil {
 				end := next.Add(size)
 				switch {

@@ -78,6 +78,7 @@ type Spec struct {
 
 	Delay     time.Duration `json:",omitempty"` // a call's length
 	SlowDelay time.Duration `json:",omitempty"` // the length of one call in a hundred
+	Stagger   time.Duration `json:",omitempty"` // over which the ideal's goroutines start
 	Failing   bool          `json:",omitempty"` // a tenth of records fail once
 	Batch     int           `json:",omitempty"` // records in a call
 

@@ -51,8 +51,8 @@ func shapes(z Size) []Workload {
 		one("by-partition", "ordered by partition", func(s *trial.Spec) { s.Order, s.PartitionChains = trial.ByPartition, true }),
 		one("json", "with JSON values", asJSON),
 		one("json-batch", "with JSON values in batches of 500", func(s *trial.Spec) { asJSON(s); s.Batch = 500 }),
-		one("share", "in a share group", func(s *trial.Spec) {
-			s.Protocol, s.Order, s.PollRecords = trial.Share, trial.Unordered, 2000
+		one("share", "in a share group that takes 2,000 at once", func(s *trial.Spec) {
+			s.Protocol, s.Order, s.PollRecords, s.Concurrency = trial.Share, trial.Unordered, 2000, 2000
 			s.Records, s.BatchBytes, s.Window = z.scaled(300_000), 16<<10, max(z.Window, time.Second)
 			s.FromStart = false // joining takes a heartbeat or more, and fetches are small
 		}),

@@ -94,10 +94,13 @@ func everyPeer(spec trial.Spec) []Entrant {
 		enter(several, "kafka-go", "confluent", "spring"))
 }
 
+// steady also has an ideal whose goroutines are out of step, as a consumer's are.
+// Go wakes sleepers sooner when their timers fall due together.
 func steady(z Size) Workload {
+	staggered := with(steadySpec(z), func(s *trial.Spec) { s.Order, s.Stagger = trial.Unordered, 5*time.Millisecond })
 	return Workload{
 		Name: "steady", Group: "core", About: "A 5 ms handler, 256 calls at once.", Columns: rateColumns,
-		Entrants: everyPeer(steadySpec(z)), Targets: []Target{faster(0.97, "ideal")},
+		Entrants: append(everyPeer(steadySpec(z)), enter(staggered, "ideal/staggered")...), Targets: []Target{faster(0.97, "ideal")},
 	}
 }
 

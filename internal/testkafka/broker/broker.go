@@ -35,7 +35,7 @@ func Embed(opts ...kfake.Opt) (*kfake.Cluster, error) {
 
 // markAborted works round a fault of kfake's: it leaves aborted transactions
 // unmarked in a fetch that the total size limit cuts short. So once there are
-// transactions, only the partitions' limits apply.
+// transactions, that limit is applied to each partition instead.
 func markAborted(cluster *kfake.Cluster) {
 	var transactions atomic.Bool
 	cluster.Control(func(req kmsg.Request) (kmsg.Response, error, bool) {
@@ -46,6 +46,11 @@ func markAborted(cluster *kfake.Cluster) {
 			}
 		case *kmsg.FetchRequest:
 			if transactions.Load() {
+				for _, topic := range req.Topics {
+					for i, p := range topic.Partitions {
+						topic.Partitions[i].PartitionMaxBytes = min(p.PartitionMaxBytes, req.MaxBytes)
+					}
+				}
 				req.MaxBytes = math.MaxInt32
 			}
 		}
