@@ -39,18 +39,22 @@ type Reader struct {
 func (r *Reader) Run(ctx context.Context, cl *kgo.Client, s *sched.Scheduler) {
 	complain := rate.Sometimes{Interval: 15 * time.Second}
 	decompressor := kgo.DefaultDecompressor()
-	metadataAge := time.Minute
+	failing := map[string]bool{} // by partition
 	for {
 		want, err := s.NextRefill(ctx)
 		if err != nil {
 			return
 		}
+		at, metadataAge := fmt.Sprint(want.Topic, "/", want.Index), time.Minute
+		if failing[at] {
+			metadataAge = time.Millisecond
+		}
 		if err = r.refill(ctx, cl, decompressor, want, metadataAge); err == nil || ctx.Err() != nil {
-			metadataAge = time.Minute
+			delete(failing, at)
 			continue
 		}
-		if metadataAge > time.Millisecond { // the leader may just have moved
-			metadataAge = time.Millisecond
+		if !failing[at] { // its leader may just have moved
+			failing[at] = true
 			continue
 		}
 		complain.Do(func() {

@@ -6,7 +6,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -114,7 +113,6 @@ func TestReaderFollowsALeaderThatMoves(t *testing.T) {
 	})
 	b.start(0)
 	b.expect(0, wholeKey...)
-	b.Log.Wait("cannot read a parked key's records", kerr.NotLeaderForPartition.Message)
 }
 
 func TestUnreadablePartitionIsLoggedAndHoldsUpNoOther(t *testing.T) {
