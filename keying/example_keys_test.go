@@ -47,7 +47,7 @@ func ExampleCustom() {
 
 	key, _ := host.Encode(netip.MustParseAddr("192.0.2.7"))
 	addr, _ := host.Decode(key)
-	fmt.Println(key, addr)
+	fmt.Printf("%d %v\n", key, addr)
 	// Output: [192 0 2 7] 192.0.2.7
 }
 

@@ -125,7 +125,7 @@ func (s *Sender[K, V]) Delete(ctx context.Context, id K, opts ...Option) error {
 func (s *Sender[K, V]) DeleteAsync(ctx context.Context, id K, opts ...Option) *Delivery {
 	d := s.client.begin(ctx, s.state, opts)
 	d.async = true
-	s.client.submit(d, s.encodeKey(d, id))
+	_ = s.client.submit(d, s.encodeKey(d, id))
 	return d
 }
 

@@ -143,7 +143,7 @@ func (c Config) validate() error {
 		{"HookTimeout", c.HookTimeout, time.Millisecond},
 	} {
 		if field.value < field.least || field.value > longest {
-			return fmt.Errorf("Rebalance.%s is %v: want %v to a week, or 0 for the default", field.name, field.value, field.least)
+			return fmt.Errorf("%s is %v: want %v to a week, or 0 for the default", "Rebalance."+field.name, field.value, field.least)
 		}
 	}
 	for i, s := range c.Strategies {

@@ -21,7 +21,7 @@ func (s *Scheduler) WaitForRoom(ctx context.Context) error {
 	var rested <-chan time.Time
 	for patient := true; ; {
 		s.mu.Lock()
-		room := s.bytes < s.budget && !(patient && slices.ContainsFunc(s.routes, (*Route).behind))
+		room := s.bytes < s.budget && (!patient || !slices.ContainsFunc(s.routes, (*Route).behind))
 		s.mu.Unlock()
 		if room {
 			return nil

@@ -43,7 +43,7 @@ func TestRecordThatWaitsForARetryHoldsItsKeyButNoWorker(t *testing.T) {
 		r.succeed(r.expect("t/0@2")[0])
 		time.Sleep(time.Minute - 1)
 		r.expect()
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		r.succeed(r.expect("t/0@0")[0])
 		r.expect("t/0@1")
 	})

@@ -148,10 +148,10 @@ func (m *model) reassign(l *lane) {
 // reach the first offset to fetch.
 func (m *model) assign(l *lane) {
 	inherited, _ := checkpoint.Decode(l.metadata, l.offset)
-	trusted, reach := false, l.end
+	trusted := false
 	if inherited != nil {
 		horizon := inherited.Horizon
-		reach = l.epochEnd(inherited.Epoch)
+		reach := l.epochEnd(inherited.Epoch)
 		l.owner, l.next = m.open(m.rt, l.index, l.offset, inherited)
 		switch trusted = horizon <= l.end && l.next <= reach; {
 		case !trusted:
