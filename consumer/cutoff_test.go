@@ -90,7 +90,7 @@ func overLinkFaults(t *testing.T, test func(*testing.T, *world, linkFault)) {
 
 // stopsBeforeItsPeerStarts checks a member that cut parts from its coordinator
 // while a call is running.
-func stopsBeforeItsPeerStarts(t *testing.T, w *world, cfg consumer.Config, cut func()) {
+func stopsBeforeItsPeerStarts(t *testing.T, w *world, cfg consumer.Config, cut func()) *member {
 	topic, j := w.Topic(1), w.journal()
 	w.sendAroundHeld(topic, 1)
 	var lost <-chan rebalance.Event
@@ -125,16 +125,17 @@ func stopsBeforeItsPeerStarts(t *testing.T, w *world, cfg consumer.Config, cut f
 	if e := await(t, "OnLost", lost); len(e.Partitions) != 1 || e.Cancelled != 1 || e.Offsets[e.Partitions[0]] != 1 {
 		t.Errorf("OnLost got %+v", e)
 	}
-	if state := a.Status().State; state != consumer.StateDisconnected {
-		t.Errorf("the member is %s", state)
-	}
+	return a
 }
 
 func TestCutOffMemberStopsItsCallsBeforeItsPeerStarts(t *testing.T) {
 	overLinkFaults(t, func(t *testing.T, w *world, down linkFault) {
 		cfg := w.configWithQuickSession()
 		link := uplinkFor(&cfg)
-		stopsBeforeItsPeerStarts(t, w, cfg, func() { link.set(down) })
+		a := stopsBeforeItsPeerStarts(t, w, cfg, func() { link.set(down) })
+		if state := a.Status().State; state != consumer.StateDisconnected {
+			t.Errorf("the member is %s", state)
+		}
 		link.set("")
 	})
 }
