@@ -34,14 +34,14 @@ func (f feed) watch(env *demo.Env, c *consumer.Consumer, db *database) func(cont
 				notes = append(notes, fmt.Sprint("dead letters: ", n))
 			}
 			if status.Unavailable {
-				notes = append(notes, "unavailable, probing")
+				notes = append(notes, "unavailable")
 			}
 			written := now.changes - last.changes
 			if ctx.Err() != nil && written == 0 {
 				break
 			}
-			row := fmt.Sprintf("%5.1f s  %5d %-30s %s", time.Since(start).Seconds(), written,
-				draw.Bar(float64(written), float64(f.changes)*0.6, 30), strings.Join(notes, ", "))
+			row := fmt.Sprintf("%5.1f s  %5d %-18s %s", time.Since(start).Seconds(), written,
+				draw.Bar(float64(written), float64(f.changes)*0.6, 18), strings.Join(notes, ", "))
 			env.Printf("%s\n", strings.TrimRight(row, " "))
 			last, letters = now, status.DeadLetters
 		}
