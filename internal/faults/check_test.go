@@ -201,3 +201,17 @@ func TestCheckerAllowsWhatIsPromisedAndCountsRepeats(t *testing.T) {
 		})
 	}
 }
+
+func TestSecondCrashDuringAReplayLeavesTheFirstItsRepeats(t *testing.T) {
+	for second, violations := range map[Kind]int{Kill: 0, RollingRestart: 1} {
+		s := newStory()
+		s.does("a", 0, 0, 1, 2, 3)
+		s.fault(Kill, 100, 101, 4000, "a")
+		s.does("b", 5000, 0, 1)
+		s.fault(second, 5100, 5101, 9000, "b")
+		s.call("c", 8000, 8005, "ddd", 1, 2, 3)
+		if v := Check(s.Evidence); len(v.Violations[CleanRepeat]) != violations || v.Repeats[0] != 4 {
+			t.Errorf("after %v: repeats %v and violations %v", second, v.Repeats, v.Violations)
+		}
+	}
+}

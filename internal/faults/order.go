@@ -20,7 +20,7 @@ func (c *checker) followKey(log []*record, turns []*turn) {
 		}
 		for _, r := range t.records {
 			if r.finisher != nil {
-				c.repeat(r, t, previous, first.index < next)
+				c.repeat(r, t, previous, r.index < next)
 			}
 		}
 		next = first.index
@@ -85,6 +85,7 @@ func (c *checker) straggles(previous, t *turn) bool {
 // repeat accounts for a finished record that t starts again. A fault sends a
 // key back once, on its first call afterwards. If the key has had a call since
 // the group settled, the fault is over and cannot answer for a later handover.
+// A record that the replay had not yet reached was not sent back by this call.
 func (c *checker) repeat(r *record, t, previous *turn, wentBack bool) {
 	i := c.log.excuse(r.finisher, t.Start)
 	// A share member that rejoins after a fault voids what it has taken since.
