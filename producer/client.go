@@ -8,6 +8,7 @@ import (
 	"math"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/semaphore"
@@ -22,18 +23,21 @@ type Client struct {
 	tracer   *telemetry.Tracer
 	sends    telemetry.Sends
 	cfg      Config
+	born     time.Time
 	log      *slog.Logger
 	kafka    *kgo.Client
 	promise  func(*kgo.Record, error) // c.answered, bound once to save an allocation per record
 	space    *semaphore.Weighted      // bytes of buffer
-	retries  atomic.Uint64            // see hooks.OnBrokerE2E
-	answers  atomic.Uint64            // likewise
+	retries  atomic.Uint32            // see hooks.OnBrokerE2E
+	answers  atomic.Uint32            // likewise
 	topics   sync.Map                 // name to *topicState
 	closing  context.Context          // ends when Close is called
 	refuse   context.CancelFunc       // ends closing
 	stopped  chan struct{}            // closed once franz-go is
-	workers  sync.WaitGroup           // the watchdog and the topic checks
+	workers  sync.WaitGroup           // the watchdog, the topic checks and settleConfirmed
 	buffered sync.WaitGroup           // records that franz-go has yet to answer
+
+	confirmed confirmations
 
 	closeOnce sync.Once
 	closeErr  error
@@ -57,6 +61,7 @@ func New(cfg Config) (*Client, error) {
 	}
 	c := &Client{
 		cfg:     cfg,
+		born:    time.Now(),
 		log:     client.Logger(cfg.Cluster),
 		space:   semaphore.NewWeighted(int64(cfg.MaxBufferedBytes)),
 		stopped: make(chan struct{}),
@@ -129,10 +134,10 @@ func (c *Client) drain(ctx context.Context) (left int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	last := c.pending.added
-	for d := c.pending.first; d != nil && d.serial <= last && ctx.Err() == nil; d = c.pending.first {
+	for d := c.pending.oldest(last); d != nil && ctx.Err() == nil; d = c.pending.oldest(last) {
 		d.await(ctx)
 	}
-	for d := c.pending.first; d != nil && d.serial <= last; d = d.next {
+	for range c.pending.before(last) {
 		left++
 	}
 	return left

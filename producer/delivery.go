@@ -5,40 +5,54 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-	"go.opentelemetry.io/otel/trace"
 )
 
 // Delivery is a record on its way, as returned by [Sender.SendAsync]. It is safe
 // for concurrent use.
 type Delivery struct {
+	// Most of a send's time goes on cache misses, so this is kept to 256 bytes.
+
 	// Set before the record is buffered.
-	record   kgo.Record
-	client   *Client
-	topic    *topicState
-	ctx      context.Context // the caller's
-	span     trace.Span      // nil if tracing is off
-	deadline time.Time
-	keyHash  uint64
-	weight   int64 // its share of Client.space
-	async    bool
+	record  kgo.Record
+	topic   *topicState
+	ctx     context.Context // the caller's, with the record's span if it is traced
+	began   time.Duration   // after Client.born
+	keyHash uint64
+	weight  int32 // its share of Client.space
+	async   bool
+	traced  bool
 
 	// The caller's view, guarded by Client.mu. A deadline can settle it before
 	// franz-go has answered.
-	ended      bool
-	told       bool // the caller has the outcome, or has stopped waiting for it
-	overflowed bool // its failure counts in untold.overflow
-	err        *Error
-	done       chan struct{} // made by the first waiter
-	flushes    uint64        // untold.flushes when it failed
-	serial     uint64
-	prev, next *Delivery
+	ended  bool
+	told   bool // the caller has the outcome, or has stopped waiting for it
+	failed *failed
+	done   chan struct{} // made by the first waiter
+	page   *page         // in Client.pending, with slot
 
 	// franz-go's view, guarded by Client.mu.
 	partition *partitionState // nil until placed
-	position  uint64          // how many records were placed there before it
-	retries   uint64          // Client.retries when it was placed
-	answers   uint64          // Client.answers when it was placed
-	shut      bool            // its gate has reported itself done
+	position  uint32          // how many records were placed there before it
+	retries   uint32          // Client.retries when it was placed
+	answers   uint32          // Client.answers when it was placed
+	slot      uint8
+	counted   bool // in its topic's keys
+	shut      bool // its gate has reported itself done
+}
+
+// failed is what only a failed delivery needs.
+type failed struct {
+	err        *Error
+	flushes    uint64 // untold.flushes when it failed
+	overflowed bool   // it counts in untold.overflow
+}
+
+// err returns d's failure, if it has ended in one.
+func (d *Delivery) err() *Error {
+	if d.failed == nil {
+		return nil
+	}
+	return d.failed.err
 }
 
 // Wait returns nil once the brokers have confirmed the record, or an [*Error] once
@@ -52,10 +66,10 @@ func (d *Delivery) Wait(ctx context.Context) error { return d.outcome(ctx, false
 func (d *Delivery) conclude(ctx context.Context) error { return d.outcome(ctx, true) }
 
 func (d *Delivery) outcome(ctx context.Context, last bool) error {
-	c := d.client
+	c := d.topic.client
 	c.mu.Lock()
 	d.await(ctx)
-	ended, err := d.ended, d.err
+	ended, err := d.ended, d.err()
 	if err != nil && !d.told {
 		c.untold.remove(d)
 	}
@@ -80,48 +94,14 @@ func (d *Delivery) await(ctx context.Context) {
 		d.done = make(chan struct{})
 	}
 	done := d.done
-	d.client.mu.Unlock()
+	d.topic.client.mu.Unlock()
 	select {
 	case <-done:
 	case <-ctx.Done():
 	}
-	d.client.mu.Lock()
+	d.topic.client.mu.Lock()
 }
 
 func (d *Delivery) failure(outcome, cause error) *Error {
 	return &Error{Topic: d.topic.name, Key: d.record.Key, Outcome: outcome, Cause: cause}
-}
-
-// pendingList holds the buffered deliveries that have not ended, oldest first.
-type pendingList struct {
-	first, last *Delivery
-	added       uint64
-}
-
-func (l *pendingList) add(d *Delivery) {
-	l.added++
-	d.serial, d.prev = l.added, l.last
-	if l.last == nil {
-		l.first = d
-	} else {
-		l.last.next = d
-	}
-	l.last = d
-}
-
-func (l *pendingList) remove(d *Delivery) {
-	if d.serial == 0 {
-		return
-	}
-	if d.prev == nil {
-		l.first = d.next
-	} else {
-		d.prev.next = d.next
-	}
-	if d.next == nil {
-		l.last = d.prev
-	} else {
-		d.next.prev = d.prev
-	}
-	d.prev, d.next = nil, nil
 }

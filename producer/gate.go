@@ -21,8 +21,11 @@ import (
 //
 // A record can also fail alone, before it is placed in a partition. So a key has
 // one unplaced record at most, and the next one waits in Client.admit.
+//
+// All this needs each key's records counted, but only once one has failed or while
+// one is unplaced. Client.countKeys catches up then, so most are never counted.
 
-// keyState exists while franz-go holds records of a key.
+// keyState exists while franz-go holds counted records of a key.
 type keyState struct {
 	records  int
 	unplaced bool
@@ -37,14 +40,28 @@ type partitionState struct {
 	shutBy           error // why the latest gate shut, if it did
 }
 
-// admit counts a new record of a key, or reports that it has to wait.
-func (t *topicState) admit(keyHash uint64) bool {
-	k := t.keys[keyHash]
-	if k.unplaced || k.brokenIn != nil {
-		return false
+// ahead returns how many unanswered records come before a position, which may have
+// wrapped round. It is negative once that record has been answered too.
+func (p *partitionState) ahead(position uint32) int32 { return int32(position - uint32(p.answered)) }
+
+// countKeys counts every record that franz-go holds under its key.
+func (c *Client) countKeys() {
+	for d := range c.pending.uncounted {
+		k := d.topic.keys[d.keyHash]
+		k.records++
+		k.unplaced = k.unplaced || d.partition == nil
+		d.topic.keys[d.keyHash], d.counted = k, true
 	}
-	t.keys[keyHash] = keyState{records: k.records + 1, unplaced: true}
-	return true
+}
+
+// mustWait reports whether the fate of the previous record of d's key could go
+// unseen by the gate.
+func (c *Client) mustWait(d *Delivery) bool {
+	if d.topic.unplaced > 0 {
+		c.countKeys()
+	}
+	k := d.topic.keys[d.keyHash]
+	return k.unplaced || k.brokenIn != nil
 }
 
 func (t *topicState) place(d *Delivery, partition int) {
@@ -52,25 +69,36 @@ func (t *topicState) place(d *Delivery, partition int) {
 		t.partitions = append(t.partitions, new(partitionState))
 	}
 	d.partition = t.partitions[partition]
-	d.position = d.partition.placed
+	d.position = uint32(d.partition.placed)
 	d.partition.placed++
-	k := t.keys[d.keyHash]
-	k.unplaced = false
-	t.keys[d.keyHash] = k
+	if t.unplaced--; d.counted {
+		k := t.keys[d.keyHash]
+		k.unplaced = false
+		t.keys[d.keyHash] = k
+	}
 }
 
+// answer needs d to be counted if it has failed.
 func (t *topicState) answer(d *Delivery, err *Error) {
-	k := t.keys[d.keyHash]
-	k.records--
-	if p := d.partition; p == nil {
-		k.unplaced = false
+	p := d.partition
+	if p == nil {
+		t.unplaced--
 	} else {
 		p.answered++
-		if err != nil && k.brokenIn == nil {
+	}
+	if !d.counted {
+		return
+	}
+	k := t.keys[d.keyHash]
+	k.records--
+	if p == nil {
+		k.unplaced = false
+	} else if err != nil {
+		if k.brokenIn == nil {
 			k.brokenIn = p
 			p.brokenKeys++
 		}
-		if err != nil && !errors.Is(err.Cause, ErrEarlierFailure) {
+		if !errors.Is(err.Cause, ErrEarlierFailure) {
 			p.cause = err.Cause
 		}
 	}
@@ -115,19 +143,19 @@ var closedChannel = func() chan struct{} {
 }()
 
 func (g *gate) Done() <-chan struct{} {
-	c := g.client
+	c := g.topic.client
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	p := g.partition
 	if p == nil {
 		return nil
 	}
-	for p.answered < g.position && !g.ended {
+	for p.ahead(g.position) > 0 && !g.ended {
 		c.awaitChange(nil)
 	}
 	switch {
 	case g.shut:
-	case p.answered > g.position:
+	case p.ahead(g.position) < 0:
 		return nil
 	case g.ended:
 		p.shutBy = kgo.ErrRecordTimeout
@@ -142,8 +170,8 @@ func (g *gate) Done() <-chan struct{} {
 }
 
 func (g *gate) Err() error {
-	g.client.mu.Lock()
-	defer g.client.mu.Unlock()
+	g.topic.client.mu.Lock()
+	defer g.topic.client.mu.Unlock()
 	if g.shut {
 		return context.Canceled
 	}

@@ -15,10 +15,11 @@ import (
 // end is where every record finishes, exactly once, with mu held. It reports
 // whether this is the first untold asynchronous failure, which deserves a warning.
 func (c *Client) end(d *Delivery, err *Error) (first bool) {
-	d.ended, d.err = true, err
+	d.ended = true
 	c.pending.remove(d)
-	if err != nil && !d.told {
-		first = c.untold.add(d)
+	if err != nil {
+		d.failed = &failed{err: err}
+		first = !d.told && c.untold.add(d)
 	}
 	if d.done != nil {
 		close(d.done)
@@ -26,38 +27,50 @@ func (c *Client) end(d *Delivery, err *Error) (first bool) {
 	return first
 }
 
-// answered is the promise of every record. franz-go calls it from one goroutine
-// at a time, in each partition's order. It must not block, since gates wait for it.
-func (c *Client) answered(r *kgo.Record, cause error) {
-	d := deliveryOf(r)
-	r.Value, r.Headers = nil, nil // A caller may keep the Delivery.
+// settle takes franz-go's answer for some records, which is nil for success. It
+// must not block, since gates wait for it.
+func (c *Client) settle(cause error, records ...*Delivery) {
 	var (
-		err   *Error
-		first bool
+		first  *Error
+		weight int64
 	)
+	ended := records[:0] // less those that a deadline has ended
 	c.mu.Lock()
 	if cause != nil {
-		if cause = d.trueCause(cause); errors.Is(cause, kerr.UnknownTopicID) && d.topic.found.Swap(false) {
-			d.topic.check = nil // so the next send looks the topic up again
-		}
-		err = d.failure(c.judge(d, cause), explain(d.topic.name, cause))
+		c.countKeys()
 	}
-	d.topic.answer(d, err)
-	expired := d.ended
-	if !expired {
-		first = c.end(d, err)
+	for _, d := range records {
+		var err *Error
+		if cause != nil {
+			err = c.diagnose(d, cause)
+		}
+		d.topic.answer(d, err)
+		if weight += int64(d.weight); d.ended {
+			continue
+		}
+		if ended = append(ended, d); c.end(d, err) {
+			first = err
+		}
 	}
 	c.announceChange()
 	c.mu.Unlock()
 
-	c.space.Release(d.weight)
-	if !expired {
-		c.report(d, err)
+	c.space.Release(weight)
+	for _, d := range ended {
+		c.report(d, d.err())
 	}
-	if first {
-		c.warn(err)
+	if first != nil {
+		c.warn(first)
 	}
-	c.buffered.Done()
+	c.buffered.Add(-len(records))
+}
+
+// diagnose makes an [Error] of franz-go's, with mu held.
+func (c *Client) diagnose(d *Delivery, cause error) *Error {
+	if cause = d.trueCause(cause); errors.Is(cause, kerr.UnknownTopicID) && d.topic.found.Swap(false) {
+		d.topic.check = nil // so the next send looks the topic up again
+	}
+	return d.failure(c.judge(d, cause), explain(d.topic.name, cause))
 }
 
 // judge returns the outcome of a record that franz-go has failed. A refusal speaks
@@ -143,20 +156,20 @@ func (c *Client) watchDeadlines() {
 func (c *Client) expire(now time.Time) {
 	var first *Error
 	var expired []*Delivery
+	cutoff := now.Sub(c.born) - c.cfg.DeliveryTimeout
 	c.mu.Lock()
-	for d := c.pending.first; d != nil; {
-		next := d.next
-		if now.After(d.deadline) {
+	for d := range c.pending.before(c.pending.added) {
+		if d.began < cutoff {
+			c.countKeys() // which would not find it afterwards
 			if expired = append(expired, d); c.end(d, d.failure(ErrUnknown, errNoAnswer)) {
-				first = d.err
+				first = d.err()
 			}
 		}
-		d = next
 	}
 	c.announceChange()
 	c.mu.Unlock()
 	for _, d := range expired {
-		c.report(d, d.err)
+		c.report(d, d.err())
 	}
 	if first != nil {
 		c.warn(first)

@@ -37,7 +37,7 @@ func For[K, V any](client *Client, topic keyweir.Topic[K, V]) *Sender[K, V] {
 		s.state, s.unusable = client.register(topic.Name(), topic.Partitioner())
 	}
 	if s.state == nil {
-		s.state = newTopicState(topic.Name(), topic.Partitioner())
+		s.state = client.newTopicState(topic.Name(), topic.Partitioner())
 	}
 	return s
 }

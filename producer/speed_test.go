@@ -3,6 +3,7 @@ package producer
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -26,6 +27,12 @@ func TestAsyncSendAllocatesOnlyKeyValueAndDelivery(t *testing.T) {
 	}) / records
 	if perRecord > 3.5 {
 		t.Errorf("%.2f allocations a record, want 3", perRecord)
+	}
+}
+
+func TestDeliveryFitsFourCacheLines(t *testing.T) {
+	if size := reflect.TypeFor[Delivery]().Size(); size > 256 {
+		t.Errorf("a Delivery has %d bytes", size)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"math"
 	"time"
 )
 
@@ -17,7 +18,7 @@ const (
 // begin is where every record starts. [Client.end] is where it finishes.
 func (c *Client) begin(ctx context.Context, topic *topicState, opts []Option) *Delivery {
 	now := time.Now()
-	d := &Delivery{client: c, topic: topic, ctx: ctx, deadline: now.Add(c.cfg.DeliveryTimeout)}
+	d := &Delivery{topic: topic, ctx: ctx, began: now.Sub(c.born)}
 	d.record.Topic, d.record.Timestamp = topic.name, now
 	for _, opt := range opts {
 		if opt.isHeader {
@@ -47,7 +48,7 @@ func (c *Client) submit(d *Delivery, refusal error) (stalled error) {
 			c.kafka.Produce(context.Background(), &d.record, c.promise)
 			return nil
 		}
-		c.space.Release(d.weight)
+		c.space.Release(int64(d.weight))
 	}
 	d.record.Value, d.record.Headers = nil, nil
 	err := d.failure(ErrNotWritten, refusal)
@@ -76,7 +77,7 @@ func (c *Client) weigh(d *Delivery) error {
 	if seconds := r.Timestamp.Unix(); seconds < 0 || seconds > 9e9 {
 		return fmt.Errorf("the timestamp %v is out of range: want a time from 1970 to 2254", r.Timestamp)
 	}
-	d.weight = int64(min(size+recordOverhead+len(r.Headers)*headerOverhead, c.cfg.MaxBufferedBytes))
+	d.weight = int32(min(size+recordOverhead+len(r.Headers)*headerOverhead, c.cfg.MaxBufferedBytes, math.MaxInt32))
 	return nil
 }
 
@@ -86,7 +87,7 @@ func (c *Client) reserve(d *Delivery) error {
 		return contextError(d.ctx)
 	}
 	found := d.topic.found.Load()
-	if found && c.space.TryAcquire(d.weight) {
+	if found && c.space.TryAcquire(int64(d.weight)) {
 		return nil
 	}
 	ctx, cancel := c.patience(d)
@@ -96,14 +97,14 @@ func (c *Client) reserve(d *Delivery) error {
 			return err
 		}
 	}
-	if c.space.Acquire(ctx, d.weight) != nil {
+	if c.space.Acquire(ctx, int64(d.weight)) != nil {
 		return c.whyEnded(d, "waiting for buffer space: check the brokers, or raise Config.MaxBufferedBytes")
 	}
 	return nil
 }
 
-// admit makes d pending, unless a failure blocks its key. It first waits while
-// the fate of the key's previous record could go unseen by the gate.
+// admit makes d pending, unless a failure blocks its key. It first waits for the
+// key's previous record, if it must.
 func (c *Client) admit(d *Delivery) error {
 	var ctx context.Context
 	c.mu.Lock()
@@ -116,7 +117,8 @@ func (c *Client) admit(d *Delivery) error {
 			c.mu.Unlock()
 			return refusal
 		}
-		if d.topic.admit(d.keyHash) {
+		if !c.mustWait(d) {
+			d.topic.unplaced++
 			c.pending.add(d)
 			c.buffered.Add(1)
 			c.mu.Unlock()
@@ -140,7 +142,7 @@ func (c *Client) admit(d *Delivery) error {
 
 // patience returns a context that ends with the caller's, at d's deadline, or on Close.
 func (c *Client) patience(d *Delivery) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithDeadline(d.ctx, d.deadline)
+	ctx, cancel := context.WithDeadline(d.ctx, c.born.Add(d.began+c.cfg.DeliveryTimeout))
 	stop := context.AfterFunc(c.closing, cancel)
 	return ctx, func() {
 		stop()

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/keyweir/keyweir/internal/telemetry"
 	"github.com/keyweir/keyweir/keying"
 )
@@ -12,7 +14,8 @@ import (
 // trace starts d's span, and puts its context in the record's headers.
 func (c *Client) trace(d *Delivery) {
 	if send := &d.topic.send; c.tracer.Enabled() {
-		d.ctx, d.span = c.tracer.Start(d.ctx, send.Name, send.Start...)
+		d.ctx, _ = c.tracer.Start(d.ctx, send.Name, send.Start...)
+		d.traced = true
 	}
 	d.record.Headers = c.tracer.Inject(d.ctx, d.record.Headers)
 }
@@ -25,18 +28,19 @@ func (c *Client) report(d *Delivery, err *Error) {
 			failure = "unknown"
 		}
 	}
-	c.sends.Record(d.ctx, &d.topic.send, failure, d.deadline.Add(-c.cfg.DeliveryTimeout))
-	if d.span == nil {
+	c.sends.Record(d.ctx, &d.topic.send, failure, c.born.Add(d.began))
+	if !d.traced {
 		return
 	}
+	span := trace.SpanFromContext(d.ctx)
 	switch {
-	case !d.span.IsRecording():
+	case !span.IsRecording():
 	case err != nil:
-		telemetry.Fail(d.span, failure, err.Outcome.Error()) // the cause may quote the value
+		telemetry.Fail(span, failure, err.Outcome.Error()) // the cause may quote the value
 	default:
-		d.span.SetAttributes(telemetry.Place(d.record.Partition, d.record.Offset)...)
+		span.SetAttributes(telemetry.Place(d.record.Partition, d.record.Offset)...)
 	}
-	d.span.End()
+	span.End()
 }
 
 // A topic's load is skewed from this ratio, judged over enough records for each

@@ -186,7 +186,7 @@ func TestSustainedSkewIsReportedOnceWithItsRemedy(t *testing.T) {
 			}
 			sender := For(c, textTopic(name))
 			succeeds(t, sender.SendMany(testkafka.Context(t), values))
-			stored, _ := watchdog.topics.LoadOrStore(name, newTopicState(name, keying.Java))
+			stored, _ := watchdog.topics.LoadOrStore(name, watchdog.newTopicState(name, keying.Java))
 			copyLoads(c, sender.state, stored.(*topicState))
 		}
 		watchdog.noticeSkew(now.Add(time.Duration(step) * 30 * time.Second))

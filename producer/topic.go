@@ -20,6 +20,7 @@ const recheckAfter = time.Second
 
 // topicState is what the senders of one topic share.
 type topicState struct {
+	client      *Client
 	name        string
 	partitioner keying.Partitioner
 	// seed hashes keys to 64 bits. Two keys that collide share their failures,
@@ -34,6 +35,7 @@ type topicState struct {
 	// Guarded by Client.mu.
 	check      *topicCheck
 	keys       map[uint64]keyState
+	unplaced   int // records that franz-go has yet to put in a partition
 	partitions []*partitionState
 }
 
@@ -43,15 +45,15 @@ type topicCheck struct {
 	err   error
 }
 
-func newTopicState(name string, partitioner keying.Partitioner) *topicState {
-	return &topicState{name: name, partitioner: partitioner, seed: maphash.MakeSeed(), send: telemetry.Send(name), keys: map[uint64]keyState{}}
+func (c *Client) newTopicState(name string, partitioner keying.Partitioner) *topicState {
+	return &topicState{client: c, name: name, partitioner: partitioner, seed: maphash.MakeSeed(), send: telemetry.Send(name), keys: map[uint64]keyState{}}
 }
 
 // register returns the shared state of a topic.
 func (c *Client) register(name string, partitioner keying.Partitioner) (*topicState, error) {
 	stored, ok := c.topics.Load(name)
 	if !ok {
-		stored, _ = c.topics.LoadOrStore(name, newTopicState(name, partitioner))
+		stored, _ = c.topics.LoadOrStore(name, c.newTopicState(name, partitioner))
 	}
 	t := stored.(*topicState)
 	if t.partitioner != partitioner {

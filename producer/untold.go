@@ -51,10 +51,10 @@ func (u *untold) refusal(d *Delivery) error {
 // add takes a failed delivery, and reports whether to warn of it.
 func (u *untold) add(d *Delivery) (warn bool) {
 	if d.async {
-		d.flushes = u.flushes
-		u.report.count(d.err, 1)
+		d.failed.flushes = u.flushes
+		u.report.count(d.failed.err, 1)
 		if len(u.report.Records) < maxListedFailures {
-			u.report.Records = append(u.report.Records, d.err)
+			u.report.Records = append(u.report.Records, d.failed.err)
 		}
 		warn, u.warned = !u.warned, true
 	}
@@ -65,11 +65,11 @@ func (u *untold) add(d *Delivery) (warn bool) {
 	b, blocked := u.blocks[key]
 	if !blocked {
 		if d.async && len(u.blocks) >= maxBlockedKeys {
-			d.overflowed = true
+			d.failed.overflowed = true
 			u.overflow++
 			return warn
 		}
-		b.cause = d.err.Cause
+		b.cause = d.failed.err.Cause
 		if errors.Is(b.cause, errEncode) {
 			b.cause = errEncode // Later errors quote it, and a codec's error can quote the value.
 		}
@@ -86,11 +86,11 @@ func (u *untold) add(d *Delivery) (warn bool) {
 // remove drops a failure that its caller is being told of.
 func (u *untold) remove(d *Delivery) {
 	if d.async {
-		if d.flushes != u.flushes {
+		if d.failed.flushes != u.flushes {
 			return
 		}
-		u.report.count(d.err, -1)
-		if i := slices.Index(u.report.Records, d.err); i >= 0 {
+		u.report.count(d.failed.err, -1)
+		if i := slices.Index(u.report.Records, d.failed.err); i >= 0 {
 			u.report.Records = slices.Delete(u.report.Records, i, i+1)
 		}
 	}
@@ -99,7 +99,7 @@ func (u *untold) remove(d *Delivery) {
 	switch {
 	case d.record.Key == nil:
 		return
-	case d.overflowed:
+	case d.failed.overflowed:
 		u.overflow--
 	case d.async:
 		b.async--
