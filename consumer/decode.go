@@ -15,32 +15,42 @@ import (
 // errSkipped stands for a codec's ErrSkip, so that a handler cannot return it.
 var errSkipped = errors.New("skipped by the codec")
 
-func decode[K, V any](ctx context.Context, topic *keyweir.Topic[K, V], rt *route, r *sched.Record, m *Message[K, V]) (err error) {
-	value := r.Value()
-	m.Topic, m.Partition, m.Offset, m.Timestamp = rt.topic, r.Partition(), r.Offset, r.Timestamp()
-	m.Headers, m.Tombstone, m.Attempt = r.Headers(), value == nil, attemptOf(r)
+// message returns all of r's message but its key and value. A caller that fills
+// those in itself, unlike a function given a pointer, needs no write barriers.
+func message[K, V any](rt *route, r *sched.Record) Message[K, V] {
+	return Message[K, V]{
+		Topic: rt.topic, Partition: r.Partition(), Offset: r.Offset, Timestamp: r.Timestamp(),
+		Headers: r.Headers(), Tombstone: r.Value() == nil, Attempt: attemptOf(r),
+	}
+}
+
+func decode[K, V any](ctx context.Context, topic *keyweir.Topic[K, V], rt *route, r *sched.Record) (key K, value V, err error) {
+	data := r.Value()
 	// The value goes first: a record that the codec skips may have any key.
-	if value != nil {
-		m.Value, err = topic.Codec().Decode(ctx, value, r.Headers())
-		switch {
-		case err == nil:
-		case errors.Is(err, keyweir.ErrSkip):
-			return errSkipped
-		case errors.Is(err, ErrUnavailable):
-			return err
-		case ctx.Err() != nil:
-			return context.Cause(ctx) // the record may be sound, and err may quote it
-		default:
-			return &undecodable{"value", err}
+	if data != nil {
+		if value, err = topic.Codec().Decode(ctx, data, r.Headers()); err != nil {
+			return key, value, refusedValue(ctx, err)
 		}
 	}
-	if m.Key, err = topic.Entity().Decode(r.Key()); err != nil {
-		return &undecodable{"key", err}
+	if key, err = topic.Entity().Decode(r.Key()); err != nil {
+		return key, value, &undecodable{"key", err}
 	}
-	if value != nil && !topic.External() && rt.checksKeyOf(r) {
-		checkKey(topic, rt, r, m.Value)
+	if data != nil && !topic.External() && rt.checksKeyOf(r) {
+		checkKey(topic, rt, r, value)
 	}
-	return nil
+	return key, value, nil
+}
+
+func refusedValue(ctx context.Context, err error) error {
+	switch {
+	case errors.Is(err, keyweir.ErrSkip):
+		return errSkipped
+	case errors.Is(err, ErrUnavailable):
+		return err
+	case ctx.Err() != nil:
+		return context.Cause(ctx) // the record may be sound, and err may quote it
+	}
+	return &undecodable{"value", err}
 }
 
 // checkKey notices a producer that keys the topic by something else.

@@ -71,8 +71,8 @@ func Handle[K, V any](topic keyweir.Topic[K, V], fn func(context.Context, Messag
 	h.batch.MaxRecords = 1
 	h.one = func(ctx context.Context, rt *route, r *sched.Record) (err error) {
 		defer guard.Recover(&err)
-		var m Message[K, V]
-		if err := decode(ctx, &topic, rt, r, &m); err != nil {
+		m := message[K, V](rt, r)
+		if m.Key, m.Value, err = decode(ctx, &topic, rt, r); err != nil {
 			return err
 		}
 		return fn(ctx, m)
@@ -147,8 +147,8 @@ type typedBatch[K, V any] struct {
 
 func (b *typedBatch[K, V]) add(ctx context.Context, rt *route, r *sched.Record) (err error) {
 	defer guard.Recover(&err)
-	var m Message[K, V]
-	if err = decode(ctx, b.topic, rt, r, &m); err == nil {
+	m := message[K, V](rt, r)
+	if m.Key, m.Value, err = decode(ctx, b.topic, rt, r); err == nil {
 		b.messages = append(b.messages, m)
 	}
 	return err

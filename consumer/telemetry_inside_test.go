@@ -19,7 +19,7 @@ import (
 )
 
 // brokerless runs a consumer's scheduler, and returns the claim on one partition.
-func brokerless(t *testing.T, cfg Config, fn func(context.Context, rigMessage) error) (*Consumer, rebalance.Claim) {
+func brokerless(t testing.TB, cfg Config, fn func(context.Context, rigMessage) error) (*Consumer, rebalance.Claim) {
 	cfg.Group, cfg.Cluster.Brokers = "group", []string{"127.0.0.1:1"}
 	c, err := New(cfg, Handle(rigTopic, fn))
 	if err != nil {

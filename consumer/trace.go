@@ -23,7 +23,7 @@ var attemptKey = attribute.Key("keyweir.attempt")
 // trace in its headers, and a batch's span links to each record's.
 func (rt *route) observe(s *scope, records []*sched.Record) {
 	tracer, first := rt.c.tracer, records[0]
-	if rt.one != nil {
+	if rt.one != nil && first.Headers() != nil {
 		s.ctx = tracer.Extract(s.ctx, first.Headers())
 	}
 	if tracer.Enabled() {

@@ -67,26 +67,11 @@ func (p *Partition) release(r *Record) {
 		bytes += r.segment.size()
 	}
 	p.charge(-bytes)
-	if s := p.route.s; s.freeCount < maxFreeRecords {
-		if r.State != nil || r.headers != nil {
-			r.State, r.headers = nil, nil
-		}
-		r.Done, r.segment, r.chain = false, nil, nil
-		r.next, s.free = s.free, r
-		s.freeCount++
+	if r.State != nil || r.headers != nil {
+		r.State, r.headers = nil, nil
 	}
-}
-
-const maxFreeRecords = 1 << 13
-
-func (s *Scheduler) newRecord() *Record {
-	r := s.free
-	if r == nil {
-		return new(Record)
-	}
-	s.free, r.next = r.next, nil
-	s.freeCount--
-	return r
+	r.Done, r.segment = false, nil
+	p.route.s.records.put(r, maxSpares)
 }
 
 // allowance is what one partition may hold. Three quarters of the budget are a

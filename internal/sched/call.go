@@ -15,18 +15,22 @@ type Call struct {
 
 	Succeeded bool // set by Run if the dependency did its job
 	outcome
+	progress
 
-	route     *Route
-	chains    []*chain
+	route  *Route
+	chains []*chain
+	cancel context.CancelCauseFunc // nil if Context is a partition's
+	timer  *time.Timer
+}
+
+type progress struct {
 	bytes     int
 	full      bool
 	repeat    bool
 	running   bool
-	round     int // the crew's
-	started   time.Time
 	cancelled bool
-	cancel    context.CancelCauseFunc // nil if Context is a partition's
-	timer     *time.Timer
+	round     int // the crew's
+	started   time.Duration
 }
 
 type outcome struct {
@@ -49,20 +53,19 @@ func (call *Call) Unavailable(wait time.Duration) {
 }
 
 func (s *Scheduler) newCall(rt *Route) *Call {
-	n := len(s.freeCalls)
-	if n == 0 {
-		return &Call{route: rt}
-	}
-	call := s.freeCalls[n-1]
-	s.freeCalls, call.route = s.freeCalls[:n-1], rt
+	call := s.calls.get()
+	set(&call.route, rt)
 	return call
 }
 
 func (s *Scheduler) freeCall(call *Call) {
-	if len(s.freeCalls) < s.limit {
-		*call = Call{Records: call.Records[:0], chains: call.chains[:0]}
-		s.freeCalls = append(s.freeCalls, call)
+	if call.cancel != nil || call.timer != nil {
+		call.Context, call.cancel, call.timer = nil, nil, nil
 	}
+	call.Records = call.Records[:0]
+	call.chains = call.chains[:0]
+	call.Probe, call.Succeeded, call.outcome, call.progress = false, false, outcome{}, progress{}
+	s.calls.put(call, s.limit)
 }
 
 // extend adds as many of c's next records as fit, and reports whether any did.
@@ -85,9 +88,11 @@ func (call *Call) extend(c *chain) bool {
 func (call *Call) hold(r *Record) {
 	c := r.chain
 	if c.call != call {
-		c.call, call.chains = call, append(call.chains, c)
+		c.call = call
+		call.chains = append(call.chains, c)
 	}
-	c.taken, call.Records = r, append(call.Records, r)
+	c.taken = r
+	call.Records = append(call.Records, r)
 }
 
 func (s *Scheduler) start(call *Call) {
@@ -137,7 +142,8 @@ func (s *Scheduler) finish(call *Call) {
 	}
 	for _, c := range call.chains {
 		p, wait, unfinished := c.part, c.wait, c.taken != nil
-		c.call, c.taken, c.wait = nil, nil, 0
+		c.call, c.wait = nil, 0
+		set(&c.taken, nil)
 		p.callEnded(c)
 		switch {
 		case p.closed, unfinished && call.together && wait == 0 && !p.halted:
@@ -182,7 +188,7 @@ func (s *Scheduler) retryTogether(rt *Route, records []*Record, o outcome) {
 // later holds the records' chains for wait. Then they run together, or are
 // ready like any others.
 func (s *Scheduler) later(rt *Route, records []*Record, wait time.Duration, together bool) {
-	call := &Call{route: rt, repeat: true}
+	call := &Call{route: rt, progress: progress{repeat: true}}
 	for _, r := range records {
 		call.hold(r)
 	}

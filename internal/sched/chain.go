@@ -23,11 +23,11 @@ type chain struct {
 	haunted bool // a call from an earlier assignment still runs for this key
 	parked  *parking
 
-	link *chain // in a table bucket, or the free list
+	link *chain // in a table bucket
 }
 
 func (c *chain) add(r *Record) {
-	r.chain = c
+	set(&r.chain, c)
 	c.push(r)
 	c.count++
 	c.bytes += r.size()
@@ -67,7 +67,8 @@ func (t *table) insert(c *chain) {
 		t.resize(4 * len(t.buckets))
 	}
 	b := t.bucket(c.id)
-	c.link, *b = *b, c
+	set(&c.link, *b)
+	*b = c
 	t.count++
 }
 

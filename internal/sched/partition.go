@@ -72,7 +72,7 @@ func (p *Partition) give(call *Call) bool {
 		return true
 	}
 	for p.inbox.head != nil {
-		r := p.route.s.newRecord()
+		r := p.route.s.records.get()
 		p.inbox.unpack(r)
 		p.route.seen(int64(r.to-r.from) + prefixSize)
 		c := p.chains.get(r.id)
@@ -102,13 +102,9 @@ func (p *Partition) give(call *Call) bool {
 }
 
 func (p *Partition) newChain(id uint64) *chain {
-	s := p.route.s
-	c := s.freeChains
-	if c == nil {
-		c = new(chain)
-	}
-	s.freeChains = c.link
-	c.id, c.part = id, p
+	c := p.route.s.chains.get()
+	c.id, c.haunted = id, false
+	set(&c.part, p)
 	if len(p.route.ghosts) > 0 {
 		_, c.haunted = p.route.ghosts[ghost{p.index, id}]
 	}
@@ -125,9 +121,7 @@ func (p *Partition) settle(c *chain) {
 		p.route.offer(p)
 	case c.parked == nil:
 		p.chains.remove(c)
-		s := p.route.s
-		*c = chain{link: s.freeChains}
-		s.freeChains = c
+		p.route.s.chains.put(c, maxSpares)
 	}
 }
 
@@ -246,5 +240,8 @@ func (p *Partition) Close() {
 	p.charge(-p.bytes)
 	delete(rt.parts, p.index)
 	s.partitions--
+	s.records.forget()
+	s.chains.forget()
+	s.calls.forget()
 	s.reflow()
 }

@@ -206,7 +206,7 @@ func (rt *Route) gather() *Call {
 		}
 	}
 	fresh := rt.forming == nil
-	rt.forming = nil
+	set(&rt.forming, nil)
 	switch {
 	case len(call.Records) == 0:
 		rt.s.freeCall(call)

@@ -39,17 +39,16 @@ type Scheduler struct {
 	waking     bool // a worker has been woken and has not yet looked for work
 	closed     bool
 	crew       crew
-	now        time.Time // as of the last tick
+	now        time.Duration // since Start, as of the last tick
 	routes     []*Route
 	turn       int
 	partitions int
 	bytes      int64
 	crowded    bool // some partition may have a key to park
 	parked     []*chain
-	free       *Record
-	freeCount  int64
-	freeChains *chain
-	freeCalls  []*Call
+	records    spares[Record]
+	chains     spares[chain]
+	calls      spares[Call]
 }
 
 type worker struct {
@@ -73,7 +72,6 @@ func New(concurrency int, budget int64, onFlow func()) *Scheduler {
 func (s *Scheduler) Start() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.now = time.Now()
 	s.crew.timer = time.AfterFunc(crewCheck, s.checkCrew)
 	s.chores.Go(s.doChores)
 }
@@ -110,7 +108,7 @@ func (s *Scheduler) Close() []Running {
 }
 
 func (s *Scheduler) doChores() {
-	ticker := time.NewTicker(tick)
+	began, ticker := time.Now(), time.NewTicker(tick)
 	defer ticker.Stop()
 	for {
 		select {
@@ -118,7 +116,7 @@ func (s *Scheduler) doChores() {
 			return
 		case now := <-ticker.C:
 			s.mu.Lock()
-			s.now = now
+			s.now = now.Sub(began)
 			s.reflow()
 			s.mu.Unlock()
 		}

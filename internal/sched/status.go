@@ -31,9 +31,9 @@ func (s *Scheduler) Status(stuckAfter time.Duration) Status {
 
 func (s *Scheduler) runningFor(least time.Duration) (calls []Running) {
 	for _, w := range s.workers {
-		if call := w.call; call != nil && s.now.Sub(call.started) >= least {
+		if call := w.call; call != nil && s.now-call.started >= least {
 			r := call.Records[0]
-			calls = append(calls, Running{call.route.Topic, r.Partition(), r.Offset, s.now.Sub(call.started)})
+			calls = append(calls, Running{call.route.Topic, r.Partition(), r.Offset, s.now - call.started})
 		}
 	}
 	return calls
