@@ -12,46 +12,66 @@ import (
 
 // scope is one call to a handler: its context, its span and its timing.
 type scope struct {
-	ctx     context.Context
-	release func()     // nil if ctx has no cancellation of its own
-	span    trace.Span // nil if tracing is off
-	began   time.Time  // zero if metrics are off
+	ctx    context.Context
+	limits *limits    // nil if ctx has no cancellation of its own
+	span   trace.Span // nil if tracing is off
+	began  time.Time  // zero if metrics are off
 }
 
 func (rt *route) begin(call *sched.Call) scope {
 	s := scope{ctx: call.Context}
 	if rt.timeout > 0 || rt.c.queue != nil {
-		s.ctx, s.release = rt.limit(call)
+		s.ctx, s.limits = rt.limit(call)
 	}
 	rt.observe(&s, call.Records)
 	return s
 }
 
+// limits is what a call's own context holds on to.
+type limits struct {
+	cancel    context.CancelCauseFunc
+	stopTimer context.CancelFunc // nil without a time limit
+	stops     []func() bool      // one for each share delivery
+	firstStop [1]func() bool
+}
+
 // limit ends a call's context at its time limit, or with one of its share deliveries.
-func (rt *route) limit(call *sched.Call) (ctx context.Context, release func()) {
-	ctx, cancel := context.WithCancelCause(call.Context)
-	stopTimer := func() {}
-	if rt.timeout > 0 {
-		ctx, stopTimer = context.WithTimeoutCause(ctx, rt.timeout, ErrCallTimeout)
+func (rt *route) limit(call *sched.Call) (ctx context.Context, l *limits) {
+	ctx, l = call.Context, new(limits)
+	if rt.c.queue != nil {
+		ctx, l.cancel = context.WithCancelCause(ctx)
+		l.watch(call.Records)
 	}
-	var stops []func() bool
-	for _, r := range call.Records {
+	if rt.timeout > 0 {
+		ctx, l.stopTimer = context.WithTimeoutCause(ctx, rt.timeout, ErrCallTimeout)
+	}
+	return ctx, l
+}
+
+func (l *limits) watch(records []*sched.Record) {
+	l.stops = l.firstStop[:0]
+	for _, r := range records {
 		if d := deliveryOf(r); d != nil && !settled(r) {
 			d.Begin()
-			stops = append(stops, context.AfterFunc(d.Context(), func() {
+			l.stops = append(l.stops, context.AfterFunc(d.Context(), func() {
 				// A record that was accepted on the way, as a skipped one is, ends nothing.
 				if cause := context.Cause(d.Context()); !errors.Is(cause, context.Canceled) {
-					cancel(cause)
+					l.cancel(cause)
 				}
 			}))
 		}
 	}
-	return ctx, func() {
-		for _, stop := range stops {
-			stop()
-		}
-		stopTimer()
-		cancel(nil)
+}
+
+func (l *limits) release() {
+	for _, stop := range l.stops {
+		stop()
+	}
+	if l.stopTimer != nil {
+		l.stopTimer()
+	}
+	if l.cancel != nil {
+		l.cancel(nil)
 	}
 }
 
@@ -67,8 +87,8 @@ func (rt *route) end(s *scope, err error) error {
 	if s.span != nil || !s.began.IsZero() {
 		rt.report(s, err)
 	}
-	if s.release != nil {
-		s.release()
+	if s.limits != nil {
+		s.limits.release()
 	}
 	return err
 }

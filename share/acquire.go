@@ -67,7 +67,7 @@ func (m *Member) hold(r *kgo.Record) *Delivery {
 		Record: r, Count: int(r.DeliveryCount()), m: m, intake: m.intakes[r.Topic], fetch: m.lastFetch.Load(),
 		lock: r.AcquisitionDeadline().Sub(now), since: now, active: true,
 	}
-	d.ctx, d.cancel = context.WithCancelCause(context.WithoutCancel(m.life))
+	d.ctx, d.cancel = context.WithCancelCause(m.values)
 	if earlier := m.held[d.place()]; earlier != nil {
 		m.lockLost(earlier)
 	}

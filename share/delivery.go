@@ -42,13 +42,13 @@ type Delivery struct {
 	verdict  kgo.AckStatus // waits for that renewal
 }
 
+// place has no string and no padding, so that a map hashes it in one step.
 type place struct {
-	topic     string
-	partition int32
-	offset    int64
+	intake            *intake
+	partition, offset int64
 }
 
-func (d *Delivery) place() place { return place{d.Record.Topic, d.Record.Partition, d.Record.Offset} }
+func (d *Delivery) place() place { return place{d.intake, int64(d.Record.Partition), d.Record.Offset} }
 
 // Context ends with the delivery, and has the cause.
 func (d *Delivery) Context() context.Context { return d.ctx }

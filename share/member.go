@@ -36,7 +36,8 @@ type Member struct {
 	work      Work
 	cl        *kgo.Client
 	fetchWait time.Duration
-	ready     chan struct{} // closed once cl is set
+	ready     chan struct{}   // closed once cl is set
+	values    context.Context // Run's, without its end
 	life      context.Context
 	stop      context.Context
 	beginStop context.CancelFunc
@@ -110,7 +111,8 @@ func (m *Member) Run(ctx context.Context, work Work) error {
 	m.stop, m.beginStop = context.WithCancel(ctx)
 	defer m.beginStop()
 	var endLife context.CancelFunc
-	m.life, endLife = context.WithCancel(context.WithoutCancel(ctx))
+	m.values = context.WithoutCancel(ctx)
+	m.life, endLife = context.WithCancel(m.values)
 	defer endLife()
 	late := errors.New("the stop ran out of time")
 	drainEnd, release := client.After(m.stop, m.opts.DrainTimeout, ErrStopping)

@@ -76,9 +76,9 @@ func (m *Member) onAcks(_ *kgo.Client, results kgo.ShareAckResults) {
 				"topic", result.Topic, "partition", result.Partition, "error", result.Err)
 		})
 		m.mu.Lock()
-		for at, d := range m.held {
+		for _, d := range m.held {
 			m.settleRenewal(d)
-			if at.topic == result.Topic && at.partition == result.Partition && !d.renewing.IsZero() {
+			if d.Record.Topic == result.Topic && d.Record.Partition == result.Partition && !d.renewing.IsZero() {
 				m.lockLost(d)
 			}
 		}
