@@ -90,6 +90,11 @@ func (s step) run(ctx context.Context, judge *referee.Referee, o options, progre
 		Broker: judge.Broker, Workload: s.Name, Machine: machine(), Size: o.size,
 		Specs: map[string]trial.Spec{}, Failures: map[string]string{}, Skipped: s.skipped,
 	}
+	// The first trial that moves much data finds the broker cold, so it does not count.
+	// If it fails, so will the next.
+	if first := s.turns[0]; !o.quick && (first.Spec.Kind == trial.Drain || first.Spec.Kind == trial.Produce) {
+		_, _ = judge.Run(ctx, first.contestant, first.Spec, "")
+	}
 	for round := 0; slices.ContainsFunc(s.turns, func(t turn) bool { return round < t.rounds }); round++ {
 		figures := workload.Round{}
 		for i := range s.turns {

@@ -74,7 +74,7 @@ func plan(o options) (steps []step, err error) {
 			own, name := aliases(e.Label), workload.Contestant(e.Label)
 			knownEntrants = append(knownEntrants, own...)
 			// A quick run tries keyweir everywhere, and each harness of a peer once.
-			harness := fmt.Sprint(name, e.Spec.Kind == trial.Produce, e.Spec.Sync, e.Spec.Telemetry, e.Spec.Protocol)
+			harness := fmt.Sprint(name, e.Spec.Kind == trial.Produce, e.Spec.Sync, e.Spec.Floor, e.Spec.Telemetry, e.Spec.Protocol)
 			switch {
 			case !wanted, len(contestants) > 0 && !contestants.hasAny(own), skip.hasAny(own):
 			case o.quick && name != "keyweir" && tried[harness]:

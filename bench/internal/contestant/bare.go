@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/plugin/kotel"
@@ -54,6 +55,9 @@ func consumeBare(ctx context.Context, job *trial.Job, h *trial.Handler) error {
 			h.Insist(r.Value)
 			span.End()
 		}
+	case job.Floor:
+		floor := &floorConsumer{born: time.Now()}
+		handle = func(r *kgo.Record) { floor.handle(h, r) }
 	case job.Delay > 0:
 		// A whole poll would take minutes, so stop in the middle of it.
 		handle = func(r *kgo.Record) {
@@ -94,15 +98,20 @@ type bareSender struct {
 }
 
 func newBareSender(job *trial.Job) (sender, error) {
-	opts := []kgo.Opt{
+	switch {
+	case job.Floor:
+		return newFloorSender(job)
+	case job.Sync:
+		return openBareSender(job, kgo.ProducerLinger(0))
+	}
+	return openBareSender(job)
+}
+
+func openBareSender(job *trial.Job, opts ...kgo.Opt) (*bareSender, error) {
+	client, err := kgo.NewClient(append(opts,
 		kgo.SeedBrokers(job.Brokers...), kgo.DefaultProduceTopic(job.Topic),
 		kgo.ProducerBatchCompression(kgo.NoCompression()),
-		kgo.MaxBufferedRecords(queuedRecords), kgo.MaxBufferedBytes(queuedBytes),
-	}
-	if job.Sync {
-		opts = append(opts, kgo.ProducerLinger(0))
-	}
-	client, err := kgo.NewClient(opts...)
+		kgo.MaxBufferedRecords(queuedRecords), kgo.MaxBufferedBytes(queuedBytes))...)
 	s := &bareSender{job: job, client: client}
 	s.promise = func(_ *kgo.Record, err error) { s.failure.note(err) }
 	return s, err

@@ -74,6 +74,7 @@ type Spec struct {
 	PollRecords int           `json:",omitempty"` // for contestants that poll and wait
 	LaneDepth   int           `json:",omitempty"` // records that each of the lanes can queue; zero is 128
 	Telemetry   bool          `json:",omitempty"`
+	Floor       bool          `json:",omitempty"` // the bare client also takes the steps that keyweir cannot leave out
 	Sync        bool          `json:",omitempty"` // each send waits for its answer
 
 	Delay     time.Duration `json:",omitempty"` // a call's length

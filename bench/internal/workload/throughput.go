@@ -25,12 +25,17 @@ func limited(z Size, spec trial.Spec) trial.Spec {
 	return spec
 }
 
+func floor(spec trial.Spec) []Entrant {
+	spec.Floor = true
+	return enter(spec, "bare/floor")
+}
+
 func cheap(z Size) Workload {
 	spec := cheapSpec(z)
 	few := with(limited(z, spec), func(s *trial.Spec) { s.Concurrency = 8 })
 	return Workload{
 		Name: "cheap", Group: "core", About: "A backlog of raw records and an empty handler.", Columns: costColumns,
-		Entrants: slices.Concat(enter(spec, "keyweir", "bare"), enter(few, "lanes", "waves", "parallel-consumer"),
+		Entrants: slices.Concat(enter(spec, "keyweir", "bare"), floor(spec), enter(few, "lanes", "waves", "parallel-consumer"),
 			enter(limited(z, spec), "sarama", "kafka-go", "confluent", "watermill", "spring")),
 		Targets: []Target{
 			faster(0.8, "bare"), faster(1, "sarama"), faster(2, "waves"), faster(2, "kafka-go"), faster(2, "confluent"),
@@ -169,6 +174,9 @@ func produce(z Size) []Workload {
 		w := Workload{
 			Name: name, Group: "produce", About: about + " All acks, no compression.", Columns: costColumns,
 			Entrants: slices.Concat(enter(spec, "keyweir"), enter(spec, peers...)), Targets: []Target{faster(0.9, "bare")},
+		}
+		if !spec.Sync && valueBytes == 100 {
+			w.Entrants = append(w.Entrants, floor(spec)...)
 		}
 		if len(peers) > 1 {
 			w.Targets = append(w.Targets, faster(1, "sarama"), faster(1, "kafka-go"))
