@@ -17,12 +17,14 @@ func (t *run) handover() error {
 		return err
 	}
 	start, first, repeats := time.Now(), t.ledger.Progress(), t.ledger.Repeats()
+	bounds := []time.Time{start}
 	for member := range t.job.Members {
 		if err := t.replace(member, t.job.Members+member); err != nil {
 			return err
 		}
+		bounds = append(bounds, time.Now())
 	}
-	end := time.Now()
+	end := bounds[len(bounds)-1]
 	t.figures[trial.Rate] = float64(t.ledger.Progress()-first) / end.Sub(start).Seconds()
 	t.figures[trial.Repeats] = float64(t.ledger.Repeats() - repeats)
 	if err := t.stopAll(); err != nil {
@@ -43,7 +45,7 @@ func (t *run) handover() error {
 		return errRanOut
 	}
 	for _, partition := range finishes {
-		stayed, moved := longestGaps(partition, start, end)
+		stayed, moved := longestGaps(partition, bounds)
 		t.figures[trial.StayGap] = max(t.figures[trial.StayGap], milliseconds(stayed))
 		t.figures[trial.MoveGap] = max(t.figures[trial.MoveGap], milliseconds(moved))
 	}
@@ -68,11 +70,14 @@ type finish struct {
 	member int
 }
 
-// longestGaps returns a partition's longest silences between start and end:
-// with the same member on both sides, and otherwise.
-func longestGaps(finishes []finish, start, end time.Time) (stayed, moved time.Duration) {
+// longestGaps returns a partition's longest silences in the replacements that it
+// stayed through, and in those that moved it. bounds are the times between
+// replacements. The old owner's last slow calls are part of a move.
+func longestGaps(finishes []finish, bounds []time.Time) (stayed, moved time.Duration) {
 	slices.SortFunc(finishes, func(a, b finish) int { return a.at.Compare(b.at) })
-	last := finish{start, -1}
+	start, end := bounds[0], bounds[len(bounds)-1]
+	longest, changed := make([]time.Duration, len(bounds)), make([]bool, len(bounds))
+	last, step := finish{start, -1}, 1
 	for _, next := range append(finishes, finish{end, -1}) {
 		if next.at.Before(start) {
 			last.member = next.member
@@ -81,12 +86,24 @@ func longestGaps(finishes []finish, start, end time.Time) (stayed, moved time.Du
 		if next.at.After(end) {
 			next.at = end
 		}
-		if gap := next.at.Sub(last.at); next.member == last.member {
-			stayed = max(stayed, gap)
-		} else {
-			moved = max(moved, gap)
+		for next.at.After(bounds[step]) {
+			step++
 		}
-		last = next
+		if gap := next.at.Sub(last.at); next.member < 0 { // nobody took it up again
+			moved = gap
+		} else {
+			longest[step], changed[step] = max(longest[step], gap), changed[step] || next.member != last.member
+		}
+		if last = next; next.at.Equal(end) {
+			break
+		}
+	}
+	for step, gap := range longest {
+		if changed[step] {
+			moved = max(moved, gap)
+		} else {
+			stayed = max(stayed, gap)
+		}
 	}
 	return stayed, moved
 }

@@ -50,10 +50,12 @@ func TestGapsAreSplitByWhetherThePartitionMoved(t *testing.T) {
 		finishes      []finish
 		stayed, moved time.Duration
 	}{
-		"moves once":     {[]finish{{at(0), 0}, {at(12), 0}, {at(18), 1}, {at(11), 0}, {at(50), 1}}, 2 * time.Second, 6 * time.Second},
-		"never restarts": {[]finish{{at(9), 0}, {at(11), 0}}, time.Second, 9 * time.Second},
+		"moves once":       {[]finish{{at(0), 0}, {at(12), 0}, {at(18), 1}, {at(11), 0}, {at(50), 1}}, time.Second, 6 * time.Second},
+		"drains slowly":    {[]finish{{at(9), 0}, {at(11), 0}, {at(16), 0}, {at(18), 1}, {at(50), 1}}, time.Second, 5 * time.Second},
+		"stalls and stays": {[]finish{{at(9), 0}, {at(11), 1}, {at(19), 1}, {at(50), 1}}, 8 * time.Second, time.Second},
+		"never restarts":   {[]finish{{at(9), 0}, {at(11), 0}}, time.Second, 9 * time.Second},
 	} {
-		if stayed, moved := longestGaps(test.finishes, at(10), at(20)); stayed != test.stayed || moved != test.moved {
+		if stayed, moved := longestGaps(test.finishes, []time.Time{at(10), at(11), at(20)}); stayed != test.stayed || moved != test.moved {
 			t.Errorf("%s: gaps are %v and %v, want %v and %v", name, stayed, moved, test.stayed, test.moved)
 		}
 	}
