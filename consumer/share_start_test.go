@@ -107,3 +107,24 @@ func TestShareSaysWhatToRunWhenItMayNotSetUpItsGroup(t *testing.T) {
 		wantShareError(t, w.start(w.config(), raw(w.Topic(1), ignoreRecord)).result(), want, w.group)
 	}
 }
+
+func TestShareRefusesAGroupThatForbidsRenewals(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, shared, testkafka.Fake(t))
+	w.Fake.ControlKey(kmsg.DescribeConfigs.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		resp := req.ResponseKind().(*kmsg.DescribeConfigsResponse)
+		resp.Resources = []kmsg.DescribeConfigsResponseResource{{
+			Configs: []kmsg.DescribeConfigsResponseResourceConfig{{Name: "share.renew.acknowledge.enable", Value: new("false")}},
+		}}
+		return resp, nil, true
+	})
+	wantShareError(t, w.start(w.config(), raw(w.Topic(1), ignoreRecord)).result(), "share.renew.acknowledge.enable=true", w.group)
+}
+
+func TestShareWarnsOfADeliveryLimitThatRestartsWouldUseUp(t *testing.T) {
+	w := shareWorld(t, true)
+	cfg := w.config()
+	cfg.Share.DeliveryLimit = 3
+	w.start(cfg, raw(w.Topic(1), ignoreRecord))
+	w.Log.Wait("so few deliveries", "limit=3")
+}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
@@ -155,6 +156,24 @@ func TestRecordSentWhileAFailureIsOnItsWayIsNotWritten(t *testing.T) {
 	}
 }
 
+func TestTimedOutRecordThatThenFailsStopsTheRecordSentMeanwhile(t *testing.T) {
+	t.Parallel()
+	news := &lateNews{failed: make(chan struct{}), release: make(chan struct{})}
+	cfg := withOptions(kgo.WithHooks(news))
+	cfg.DeliveryTimeout = time.Second
+	f := setUp(t, testkafka.Fake(t), cfg)
+	f.send("a:1")
+	_, release := f.stall()
+	fails(t, f.SendAsync(f.ctx, "a:2").Wait(f.ctx), ErrUnknown, ErrTimeout)
+	f.rejectNext(kerr.InvalidRecord)
+	release()
+	<-news.failed
+	next := f.SendAsync(f.ctx, "a:3")
+	close(news.release)
+	fails(t, next.Wait(f.ctx), ErrNotWritten, ErrEarlierFailure)
+	f.wantLog("a:1")
+}
+
 func TestRandomRejectionsLeaveNoGapAndNoFalseOutcome(t *testing.T) {
 	cfg := Config{MaxBatchBytes: 1024, MaxBufferedBytes: 64 << 10}
 	f := setUp(t, testkafka.Fake(t), cfg)
@@ -202,6 +221,9 @@ func TestRandomRejectionsLeaveNoGapAndNoFalseOutcome(t *testing.T) {
 	succeeds(t, f.client.Close(f.ctx))
 	if keys, blocks := len(f.state.keys), len(f.client.untold.blocks); keys+blocks > 0 || !f.client.space.TryAcquire(64<<10) {
 		t.Errorf("%d keys and %d blocks, or some buffer space, outlived their records", keys, blocks)
+	}
+	if unplaced, broken := f.state.unplaced, f.state.partitions[0].brokenKeys; unplaced != 0 || broken != 0 {
+		t.Errorf("%d records still count as unplaced, and %d keys as broken", unplaced, broken)
 	}
 }
 

@@ -3,6 +3,7 @@ package producer
 import (
 	"context"
 	"fmt"
+	"math"
 	"net"
 	"strings"
 	"sync/atomic"
@@ -152,4 +153,23 @@ func TestTimedOutRecordThatArrivesLateKeepsItsPlace(t *testing.T) {
 	release()
 	succeeds(t, next.Wait(f.ctx))
 	f.wantLog("a:1", "a:2")
+}
+
+func TestAsynchronousRecordConfirmedAfterItsTimeLimitIsReportedOnce(t *testing.T) {
+	t.Parallel()
+	f := setUp(t, testkafka.Fake(t), Config{DeliveryTimeout: time.Second})
+	_, release := f.stall()
+	late := f.SendAsync(f.ctx, "a:1")
+	fails(t, f.client.Flush(f.ctx), ErrUnknown, ErrTimeout)
+	release()
+	f.send("a:2")
+	succeeds(t, f.client.Close(f.ctx))
+	fails(t, late.Wait(f.ctx), ErrUnknown, ErrTimeout)
+	f.wantLog("a:1", "a:2")
+}
+
+func TestLongestTimeLimitDoesNotOverflow(t *testing.T) {
+	f := setUp(t, testkafka.Fake(t), Config{DeliveryTimeout: math.MaxInt64})
+	f.send("a:1")
+	f.wantLog("a:1")
 }

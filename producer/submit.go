@@ -142,7 +142,7 @@ func (c *Client) admit(d *Delivery) error {
 
 // patience returns a context that ends with the caller's, at d's deadline, or on Close.
 func (c *Client) patience(d *Delivery) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithDeadline(d.ctx, c.born.Add(d.began+c.cfg.DeliveryTimeout))
+	ctx, cancel := context.WithDeadline(d.ctx, c.born.Add(d.began).Add(c.cfg.DeliveryTimeout))
 	stop := context.AfterFunc(c.closing, cancel)
 	return ctx, func() {
 		stop()

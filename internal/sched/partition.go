@@ -240,8 +240,6 @@ func (p *Partition) Close() {
 	p.charge(-p.bytes)
 	delete(rt.parts, p.index)
 	s.partitions--
-	s.records.forget()
-	s.chains.forget()
-	s.calls.forget()
+	s.dropSpares()
 	s.reflow()
 }

@@ -3,11 +3,13 @@ package sched_test
 import (
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -97,6 +99,23 @@ func TestCallThatOutlivesItsPartitionMovesNothingAndHoldsItsKey(t *testing.T) {
 		r.succeed(again)
 		if offset := p.Progress().Offset(); offset != 2 {
 			t.Errorf("the offset is %d, want 2", offset)
+		}
+	})
+}
+
+func TestClosedPartitionsRecordsAreFreed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, 1, 1<<20)
+		p, _ := r.open(r.route(sched.RouteConfig{}), 0, 0, nil)
+		p.Add(keyed(0, 3000, "a", "a")) // the second reuses the first's struct
+		r.succeed(r.expect("t/0@0")[0])
+		call := r.expect("t/0@1")[0]
+		value := weak.Make(&call.Records[0].Value()[0])
+		call.Records[0].RetryAfter(time.Hour)
+		r.end(call)
+		p.Close()
+		if runtime.GC(); value.Value() != nil {
+			t.Error("a closed partition's record is still in memory")
 		}
 	})
 }

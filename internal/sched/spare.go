@@ -33,8 +33,10 @@ func (s *spares[T]) put(v *T, limit int) {
 	s.count++
 }
 
-// forget drops the stale slots, which could pin a closed partition's records.
-func (s *spares[T]) forget() { clear(s.slots[s.count:]) }
+// dropSpares follows a partition's end, since stale pointers could pin its records.
+func (s *Scheduler) dropSpares() {
+	s.records, s.chains, s.calls = spares[Record]{}, spares[chain]{}, spares[Call]{}
+}
 
 func set[T comparable](field *T, value T) {
 	if *field != value {

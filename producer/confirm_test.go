@@ -1,0 +1,42 @@
+package producer
+
+import (
+	"testing"
+
+	"github.com/keyweir/keyweir/internal/testkafka"
+)
+
+// sendUnsettled sends a value, and leaves its confirmation waiting until settle is called.
+func (f *fixture) sendUnsettled(value string) (settle func()) {
+	q := &f.client.confirmed
+	q.mu.Lock()
+	q.settling = true
+	q.mu.Unlock()
+	f.SendAsync(f.ctx, value)
+	testkafka.Eventually(f.t, "the confirmation", func() bool {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		return len(q.records) == 1
+	})
+	return f.client.settleConfirmed
+}
+
+func TestGateWaitsForAConfirmationThatIsNotSettled(t *testing.T) {
+	f := setUp(t, testkafka.Fake(t), Config{})
+	settle := f.sendUnsettled("a:1")
+	f.SendAsync(f.ctx, "a:2")
+	testkafka.Eventually(t, "the gate to wait", f.someoneWaits)
+	settle()
+	succeeds(t, f.client.Flush(f.ctx))
+	f.wantLog("a:1", "a:2")
+}
+
+func TestCloseWithNoTimeLeftCountsAConfirmedRecordAsWritten(t *testing.T) {
+	f := setUp(t, testkafka.Fake(t), Config{})
+	settle := f.sendUnsettled("a:1")
+	closed := make(chan error)
+	go func() { closed <- f.client.Close(cancelled()) }()
+	<-f.client.kafka.Context().Done()
+	settle()
+	succeeds(t, <-closed)
+}
