@@ -138,11 +138,15 @@ func (s spread) String() string {
 	return fmt.Sprintf("%s (%s to %s)", number(s.median), number(s.low), number(s.high))
 }
 
-// number writes three significant digits, and at most three decimals.
+// number writes three significant digits, and at most three decimals unless they would all be zero.
 func number(value float64) string {
 	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(value, 'g', 3, 64), 64) // what FormatFloat writes parses
 	if math.Abs(rounded) >= 1000 {
 		return english.Sprintf("%d", int64(rounded))
+	}
+	if math.Abs(rounded) < 0.001 {
+		rounded, _ = strconv.ParseFloat(strconv.FormatFloat(value, 'g', 1, 64), 64)
+		return strconv.FormatFloat(rounded, 'f', -1, 64)
 	}
 	return strconv.FormatFloat(math.Round(rounded*1000)/1000, 'f', -1, 64)
 }

@@ -25,6 +25,7 @@ func TestVerdictFollowsTheMedianOfRatiosWithinRounds(t *testing.T) {
 	for want, result := range map[string]Result{
 		"| 0.98 (0.5 to 1) | ≥ 0.97 | 3 | met |":       steady([2]float64{98, 100}, [2]float64{200, 400}, [2]float64{10, 10}),
 		"| 0.9 (0.5 to 1) | ≥ 0.97 | 3 | **missed** |": steady([2]float64{90, 100}, [2]float64{200, 400}, [2]float64{10, 10}),
+		"| 0.0002 | ≥ 0.97 |":                          steady([2]float64{12, 56_000}),
 		"| 1 | **failed** |":                           failed,
 		"| 0 | not measured |":                         steady(),
 	} {

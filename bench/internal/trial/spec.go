@@ -70,7 +70,7 @@ type Spec struct {
 	Members     int           // consumers in the group
 	Concurrency int           // calls at once for each member, or senders
 	Heartbeat   time.Duration `json:",omitempty"` // zero is the contestant's default
-	BufferBytes int           `json:",omitempty"` // keyweir's; zero is its default
+	BufferBytes int           `json:",omitempty"` // keyweir's, which Parallel Consumer matches; zero is the default
 	PollRecords int           `json:",omitempty"` // for contestants that poll and wait
 	LaneDepth   int           `json:",omitempty"` // records that each of the lanes can queue; zero is 128
 	Telemetry   bool          `json:",omitempty"`

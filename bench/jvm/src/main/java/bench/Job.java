@@ -10,7 +10,7 @@ import org.apache.kafka.common.serialization.StringDeserializer;
 /** The parts of the Go type trial.Job that the JVM's peers use. Times are in milliseconds. */
 final class Job {
   final String contestant, topic, group, brokers;
-  final int concurrency, pollRecords;
+  final int concurrency, pollRecords, bufferRecords;
   final long delay, slowDelay, heartbeat;
   final boolean failing;
 
@@ -23,6 +23,7 @@ final class Job {
     brokers = addresses.toString();
     concurrency = job.path("Concurrency").asInt();
     pollRecords = job.path("PollRecords").asInt();
+    bufferRecords = job.path("BufferBytes").asInt() / job.get("ValueBytes").asInt();
     delay = job.path("Delay").asLong() / 1_000_000;
     slowDelay = job.path("SlowDelay").asLong() / 1_000_000;
     heartbeat = job.path("Heartbeat").asLong() / 1_000_000;

@@ -18,7 +18,7 @@ final class ParallelConsumerPeer implements Main.Peer {
             .ordering(ParallelConsumerOptions.ProcessingOrder.KEY)
             .maxConcurrency(job.concurrency)
             // By default the buffer starts at twice the concurrency and takes seconds to grow.
-            .messageBufferSize(10_000)
+            .messageBufferSize(Math.max(10_000, job.bufferRecords))
             .defaultMessageRetryDelay(Duration.ofMillis(100))
             .build();
     var processor = ParallelStreamProcessor.createEosStreamProcessor(options);
