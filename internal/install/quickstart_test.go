@@ -17,6 +17,10 @@ func TestNewModuleRunsTheQuickstart(t *testing.T) {
 		t.Skip("builds keyweir and its dependencies three times")
 	}
 	clone := snapshot(t)
+	// The new modules download from our cache, and go get reads more than a build
+	// leaves there: the go.mod file of every module in the graph.
+	clone.run("go", "mod", "download")
+	clone.run("go", "mod", "graph")
 	downloads := fileURL(filepath.Join(clone.run("go", "env", "GOMODCACHE"), "cache", "download"))
 
 	t.Run("from a clone", func(t *testing.T) {
