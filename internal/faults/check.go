@@ -68,6 +68,7 @@ type record struct {
 	index    int       // in its key's log
 	finished bool      // at least once
 	finisher *Call     // the last to finish it, until it is started again
+	doneAt   time.Time // when that call did so
 	buried   time.Time // its first dead letter
 }
 
@@ -75,7 +76,7 @@ type record struct {
 type turn struct {
 	*Call
 	records  []*record
-	finishes []bool
+	finishes []time.Time // zero for a record that it left unfinished
 }
 
 type checker struct {
@@ -114,7 +115,12 @@ func Check(e Evidence) Verdict {
 				turns[r.Key] = append(all, &turn{Call: call})
 			}
 			t := turns[r.Key][len(turns[r.Key])-1]
-			t.records, t.finishes = append(t.records, r), append(t.finishes, call.did(i) || burials[burial{place, call.CallID}])
+			// A dead record is finished by its letter, which can be long after the call.
+			finish := burials[burial{place, call.CallID}]
+			if call.did(i) {
+				finish = call.End
+			}
+			t.records, t.finishes = append(t.records, r), append(t.finishes, finish)
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(turns)) {
@@ -137,10 +143,11 @@ type burial struct {
 	CallID
 }
 
-func (c *checker) readLetters(letters []Letter, records map[Place]*record) map[burial]bool {
-	burials := map[burial]bool{}
+// readLetters returns the time of each burial's last letter.
+func (c *checker) readLetters(letters []Letter, records map[Place]*record) map[burial]time.Time {
+	burials := map[burial]time.Time{}
 	for _, l := range slices.SortedFunc(slices.Values(letters), func(a, b Letter) int { return a.At.Compare(b.At) }) {
-		burials[burial{l.Place, l.Call}] = true
+		burials[burial{l.Place, l.Call}] = l.At
 		r := records[l.Place]
 		if r == nil {
 			c.violate(NeverSent, "%v in the dead-letter topic", l.Place)

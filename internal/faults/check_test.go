@@ -121,6 +121,18 @@ func TestCheckerCatchesWhatIsPlanted(t *testing.T) {
 			s.fault(Kill, 5000, 5001, 9000, "a")
 			s.does("b", 8500, 1, 2, 3)
 		}, []Rule{CleanRepeat}},
+		{"a repeat of a dead letter from long before a crash", func(s *story) {
+			s.Sent[0].Poison = true
+			s.fault(Kill, 5000, 5001, 9000, "a")
+			s.Letters = []Letter{{Place{0, 0}, s.call("a", 0, 5, "f", 0), at(10)}, {Place{0, 0}, s.call("b", 8400, 8405, "f", 0), at(8410)}}
+			s.does("b", 8500, 1, 2, 3)
+		}, []Rule{CleanRepeat}},
+		{"a repeat of old work from the batch of a slow dead letter", func(s *story) {
+			s.Sent[1].Poison = true
+			s.fault(Kill, 5000, 5001, 9000, "a")
+			s.Letters = []Letter{{Place{0, 1}, s.call("a", 0, 5, "df", 0, 1), at(4990)}, {Place{0, 1}, s.call("b", 8400, 8405, "df", 0, 1), at(8410)}}
+			s.does("b", 8500, 2, 3)
+		}, []Rule{CleanRepeat}},
 		{"a key that moves on before its dead letter is written", func(s *story) {
 			s.Sent[0].Poison = true
 			s.Letters = []Letter{{Place{0, 0}, s.call("a", 0, 5, "f", 0), at(500)}}
@@ -182,6 +194,12 @@ func TestCheckerAllowsWhatIsPromisedAndCountsRepeats(t *testing.T) {
 			s.fault(Kill, 100, 101, 4000, "a")
 			s.Letters = []Letter{{Place{0, 0}, s.call("a", 0, 5, "f", 0), at(10)}, {Place{0, 0}, s.call("b", 3400, 3405, "f", 0), at(3410)}}
 			s.does("b", 3500, 1, 2, 3)
+		}, []int{1}},
+		{"a slow dead letter that lands as a broker is killed", func(s *story) {
+			s.Sent[0].Poison = true
+			s.fault(BrokerKill, 2000, 12000, 12500, "a", "b")
+			s.Letters = []Letter{{Place{0, 0}, s.call("a", 0, 5, "f", 0), at(2050)}, {Place{0, 0}, s.call("b", 9000, 9005, "f", 0), at(9010)}}
+			s.does("b", 9100, 1, 2, 3)
 		}, []int{1}},
 		{"disorder and repeats in a share group", func(s *story) {
 			s.Unordered = true

@@ -65,19 +65,19 @@ func (f *Fault) hit(member string) bool { return slices.Contains(f.Victims, memb
 // faultLog is in order of time.
 type faultLog []Fault
 
-// excuse returns the index of the fault that may have kept a finished call from
-// being committed, or -1. That takes a victim's call, from the moments before
-// the fault or during it. Work from before the previous fault had settled is
-// never excused, so a crash cannot answer for the clean handover before it.
-func (log faultLog) excuse(finished *Call, repeatedAt time.Time) int {
+// excuse returns the index of the fault that may have kept a finished record
+// from being committed, or -1. That takes a victim's work, from the moments
+// before the fault or during it. Work from before the previous fault had settled
+// is never excused, so a crash cannot answer for the clean handover before it.
+func (log faultLog) excuse(finisher *Call, doneAt, repeatedAt time.Time) int {
 	for i := range log {
 		f := &log[i]
 		from := f.Start.Add(-commitLag)
 		if i > 0 && log[i-1].Settled.After(from) {
 			from = log[i-1].Settled
 		}
-		if !f.Kind.clean() && f.hit(finished.Member) && repeatedAt.After(f.Start) &&
-			finished.End.After(from) && finished.Start.Before(f.Healed) {
+		if !f.Kind.clean() && f.hit(finisher.Member) && repeatedAt.After(f.Start) &&
+			doneAt.After(from) && finisher.Start.Before(f.Healed) {
 			return i
 		}
 	}

@@ -25,8 +25,8 @@ func (c *checker) followKey(log []*record, turns []*turn) {
 		}
 		next = first.index
 		for i, r := range t.records {
-			if r.finisher = nil; t.finishes[i] {
-				r.finished, r.finisher, next = true, t.Call, r.index+1
+			if r.finisher = nil; !t.finishes[i].IsZero() {
+				r.finished, r.finisher, r.doneAt, next = true, t.Call, t.finishes[i], r.index+1
 			}
 		}
 		previous = t
@@ -87,7 +87,7 @@ func (c *checker) straggles(previous, t *turn) bool {
 // the group settled, the fault is over and cannot answer for a later handover.
 // A record that the replay had not yet reached was not sent back by this call.
 func (c *checker) repeat(r *record, t, previous *turn, wentBack bool) {
-	i := c.log.excuse(r.finisher, t.Start)
+	i := c.log.excuse(r.finisher, r.doneAt, t.Start)
 	// A share member that rejoins after a fault voids what it has taken since.
 	if last := c.log.last(r.finisher.Start); c.unordered && i < 0 && last >= 0 && !c.log[last].Kind.clean() {
 		i = last
@@ -97,6 +97,6 @@ func (c *checker) repeat(r *record, t, previous *turn, wentBack bool) {
 		return
 	}
 	if c.OtherRepeats++; !c.unordered {
-		c.violate(CleanRepeat, "key %s: %v was finished by %s and begun again by %s", r.Key, r.Place, describe(r.finisher), describe(t.Call))
+		c.violate(CleanRepeat, "key %s: %v was finished at %s by %s and begun again by %s", r.Key, r.Place, clock(r.doneAt), describe(r.finisher), describe(t.Call))
 	}
 }
