@@ -116,6 +116,9 @@ func Open(ctx context.Context, cluster keyweir.Cluster, topic string) (*Writer, 
 		cl.Close()
 		return nil, fmt.Errorf("DeadLetter.Topic: topic %q is compacted, so a key's later dead letters would erase its earlier ones: set its cleanup.policy to delete", topic)
 	}
+	// A client that knows only its seeds tries each one's idle connection in turn,
+	// with a growing wait, so after a cut the first letter would take seconds.
+	cl.ForceMetadataRefresh()
 	w := &Writer{cluster: cluster, topic: topic}
 	w.cl.Store(cl)
 	return w, nil
