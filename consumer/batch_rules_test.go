@@ -10,8 +10,6 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
-
-	"github.com/keyweir/keyweir"
 )
 
 // firstBatchFails returns err from the first call, and nil from the others.
@@ -142,16 +140,13 @@ func TestPoisonRecordOfAFailingBatchTakesNoNeighbourWithIt(t *testing.T) {
 
 func TestUndecodableRecordInABatchWaitsForItsKeysEarlierRecords(t *testing.T) {
 	onFakeClock(t, func(_ *testing.T, r *failureRig) {
-		topic := rigTopic.WithCodec(rigCodec(func(_ context.Context, value string) error {
-			return map[string]error{"bad": errRigCall, "skip": keyweir.ErrSkip}[value]
-		}))
-		r.start(Config{DeadLetter: r.dropping()}, HandleBatch(topic, Batch{}, r.batches(firstBatchFails(BatchErrors{0: RetryAfter(time.Minute, errRigCall)}))))
+		r.start(Config{DeadLetter: r.dropping()}, HandleBatch(pickyTopic, Batch{}, r.batches(firstBatchFails(BatchErrors{0: RetryAfter(time.Minute, errRigCall)}))))
 		r.add("a", "a=skip", "a=bad", "b=bad", "b", "a")
 		r.pass(time.Second)
 		r.wantDropped(3)
 		r.wantLowest(0)
 		r.pass(2 * time.Minute)
-		r.wantCalls([]int64{0, 4}, []int64{0}, []int64{5})
+		r.wantCalls([]int64{0}, []int64{4}, []int64{0}, []int64{5})
 		r.wantDropped(2, 3)
 		r.wantLowest(6)
 	})
@@ -176,12 +171,9 @@ func TestBatchesKeepKeyOrderThroughEveryMixOfFailures(t *testing.T) {
 					records[i], dead = key+"="+value, append(dead, int64(i))
 				}
 			}
-			topic := rigTopic.WithCodec(rigCodec(func(_ context.Context, value string) error {
-				return map[string]error{"bad": errRigCall, "skip": keyweir.ErrSkip}[value]
-			}))
 			limits := Batch{MaxRecords: 1 + random.IntN(40), MaxBytes: 10 + random.IntN(60)}
 			r.start(Config{Concurrency: 4, Retry: Retry{MaxAttempts: 30, MaxWait: time.Second}, DeadLetter: r.dropping()},
-				HandleBatch(topic, limits, func(_ context.Context, batch []rigMessage) error {
+				HandleBatch(pickyTopic, limits, func(_ context.Context, batch []rigMessage) error {
 					mu.Lock()
 					if slices.ContainsFunc(batch, func(m rigMessage) bool { return busy[m.Key] }) || len(batch) > limits.MaxRecords {
 						t.Errorf("seed %d: a batch of %d is too large, or shares a key with a running one", seed, len(batch))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/keyweir/keyweir"
@@ -50,6 +51,25 @@ func (d DeadLetter) validate() error {
 // heldReminder is how often a record with nowhere to go is logged.
 const heldReminder = time.Minute
 
+// buryDead is the last step of a call. It first ends the call for the keys that
+// have no dead record, so that they neither wait for a dead letter nor are
+// repeated if it is cancelled.
+func (rt *route) buryDead(call *sched.Call) {
+	if !slices.ContainsFunc(call.Records, dead) || !call.Narrow(dead) {
+		return
+	}
+	held := map[any]bool{}
+	for _, r := range call.Records {
+		if held[r.Chain()] || call.Context.Err() != nil {
+			continue
+		}
+		if dead(r) {
+			r.RetryAfter(rt.bury(call.Context, r))
+		}
+		held[r.Chain()] = !r.Done
+	}
+}
+
 // bury sends a dead record where it should go. If the record is not done after
 // that, it returns the wait before the next try.
 func (rt *route) bury(ctx context.Context, r *sched.Record) time.Duration {
@@ -61,8 +81,8 @@ func (rt *route) bury(ctx context.Context, r *sched.Record) time.Duration {
 		}
 		return heldReminder
 	}
-	// Right after a slow failure, another try would only hold this worker, and
-	// the rest of a batch, for as long again.
+	// Right after a slow failure, another try would only hold this worker for as
+	// long again.
 	if failed := rt.slowFailure.Load(); failed != nil && time.Since(*failed) < time.Second {
 		return rt.nextWait(h)
 	}

@@ -210,6 +210,14 @@ func (r *failureRig) wantDropped(want ...int64) []Failure {
 	return slices.Clone(r.dropped)
 }
 
+// wantDone compares how many records are done, in any way.
+func (r *failureRig) wantDone(want int64) {
+	r.t.Helper()
+	if got := r.routes[rigTopic.Name()].sched.Status().Done; got != want {
+		r.t.Errorf("%d records are done, want %d", got, want)
+	}
+}
+
 // wantLowest compares the lowest unfinished offset, which is what a commit says.
 func (r *failureRig) wantLowest(want int64) {
 	r.t.Helper()

@@ -51,18 +51,16 @@ func settled(r *sched.Record) bool {
 	return h.dead != nil || h.gone()
 }
 
-// admit reports whether the handler should get the record, and otherwise deals with it.
-func (rt *route) admit(call *sched.Call, r *sched.Record) bool {
-	switch h := historyOf(r); {
-	case h.gone():
+// admit reports whether the handler should get a record that has a history.
+func admit(r *sched.Record) bool {
+	if historyOf(r).gone() {
 		r.Done = true // here, that is: the broker will deliver it again
-	case h.dead != nil:
-		r.RetryAfter(rt.bury(call.Context, r))
-	default:
-		return true
 	}
-	return false
+	return !r.Done && !dead(r)
 }
+
+// dead reports whether the record is waiting to become a dead letter.
+func dead(r *sched.Record) bool { return r.State != nil && !r.Done && historyOf(r).dead != nil }
 
 func (rt *route) done(r *sched.Record) {
 	r.Done = true
@@ -97,11 +95,11 @@ func (rt *route) judge(call *sched.Call, given []*sched.Record, err error) {
 		rt.batchFailed(call, given, err)
 	case rt.one == nil:
 		// It stays alone, or it would fail a batch of strangers.
-		if wait := rt.blame(call, given[0], err); !given[0].Done {
+		if wait := rt.blame(given[0], err); !dead(given[0]) {
 			call.RetryTogether(wait, false)
 		}
 	default:
-		given[0].RetryAfter(rt.blame(call, given[0], err))
+		given[0].RetryAfter(rt.blame(given[0], err))
 	}
 }
 
@@ -119,7 +117,7 @@ func (rt *route) judgeEach(call *sched.Call, given []*sched.Record, each BatchEr
 		case errors.Is(err, ErrUnavailable):
 			outage = err
 		default:
-			r.RetryAfter(rt.blame(call, r, err))
+			r.RetryAfter(rt.blame(r, err))
 		}
 		failedKeys[r.Chain()] = true
 	}
@@ -152,14 +150,14 @@ func askedWait(err error) (time.Duration, bool) {
 }
 
 // blame counts a failure against one record. It returns the wait before the
-// next try, unless the record is now done as a dead letter.
-func (rt *route) blame(call *sched.Call, r *sched.Record, err error) time.Duration {
+// next try, unless the record is now dead.
+func (rt *route) blame(r *sched.Record, err error) time.Duration {
 	h := historyOf(r)
 	h.failed++
 	h.blamed++
 	if limit := rt.c.cfg.Retry.MaxAttempts; errors.Is(err, ErrPermanent) || limit > 0 && h.blamed >= limit {
 		h.dead, h.waits = err, nil
-		return rt.bury(call.Context, r)
+		return 0
 	}
 	wait := rt.nextWait(h)
 	if asked, ok := askedWait(err); ok {

@@ -70,64 +70,16 @@ func (rt *route) run(call *sched.Call) {
 		return
 	}
 	r := call.Records[0]
-	if r.State != nil && !rt.admit(call, r) {
+	if r.State != nil && !admit(r) {
+		rt.buryDead(call)
 		return
 	}
 	scope := rt.begin(call)
 	err := errGoexit
-	defer func() { rt.judge(call, call.Records, rt.end(&scope, err)) }()
+	defer func() {
+		if rt.judge(call, call.Records, rt.end(&scope, err)); !r.Done {
+			rt.buryDead(call)
+		}
+	}()
 	err = rt.one(scope.ctx, rt, r)
-}
-
-// runBatch leaves out the records that must not reach the handler, and with
-// each one that stays unfinished, the rest of its key.
-func (rt *route) runBatch(call *sched.Call) {
-	scope := rt.begin(call)
-	batch := rt.newBatch(len(call.Records))
-	given := make([]*sched.Record, 0, len(call.Records))
-	err := errGoexit
-	defer func() { rt.judge(call, given, rt.end(&scope, err)) }()
-
-	var blocked, inBatch map[any]bool
-	for _, r := range call.Records {
-		if blocked != nil && blocked[r.Chain()] {
-			continue
-		}
-		var refusal error
-		if r.State == nil || !settled(r) {
-			given = append(given, r) // first, so that a codec's Goexit fails it too
-			if refusal = batch.add(scope.ctx, rt, r); refusal == nil {
-				if inBatch != nil {
-					inBatch[r.Chain()] = true
-				}
-				continue
-			}
-			given = given[:len(given)-1]
-		}
-		if errors.Is(refusal, ErrUnavailable) || refusal != nil && scope.ctx.Err() != nil {
-			given, err = append(given, r), refusal
-			return
-		}
-		if blocked == nil {
-			blocked, inBatch = map[any]bool{}, map[any]bool{}
-			for _, earlier := range given {
-				inBatch[earlier.Chain()] = true
-			}
-		}
-		switch {
-		case errors.Is(refusal, errSkipped):
-			rt.done(r)
-		case inBatch[r.Chain()]: // its turn comes after the key's earlier records
-		case refusal != nil:
-			r.RetryAfter(rt.blame(call, r, refusal))
-		default:
-			rt.admit(call, r)
-		}
-		blocked[r.Chain()] = !r.Done
-	}
-	if len(given) == 0 {
-		err = nil
-	} else {
-		err = batch.run(scope.ctx)
-	}
 }

@@ -111,7 +111,7 @@ func (s *Scheduler) start(call *Call) {
 	}
 }
 
-// finish removes the records that are done and decides when the rest run.
+// finish ends a call whose Run has returned.
 func (s *Scheduler) finish(call *Call) {
 	rt := call.route
 	s.running--
@@ -126,7 +126,48 @@ func (s *Scheduler) finish(call *Call) {
 		call.outcome, call.Succeeded = outcome{}, false
 	}
 	rt.noteHealth(call)
+	s.conclude(call)
+}
 
+// Narrow ends a running call early for all but the chains whose first record
+// that is not Done is wanted. The call's outcome so far applies to those that
+// end, and Records becomes what is unfinished of the others. Narrow does nothing
+// and returns false if no chain is wanted, or the call has been cancelled.
+func (call *Call) Narrow(wanted func(*Record) bool) bool {
+	rt, s := call.route, call.route.s
+	stays := map[*chain]bool{}
+	var staying, ending []*Record
+	for _, r := range call.Records {
+		if _, decided := stays[r.chain]; !decided && !r.Done {
+			stays[r.chain] = wanted(r)
+		}
+		if stays[r.chain] {
+			staying = append(staying, r)
+		} else {
+			ending = append(ending, r)
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(staying) == 0 || call.cancelled {
+		return false
+	}
+	rt.noteHealth(call)
+	early := s.newCall(rt)
+	early.Records, early.outcome = ending, call.outcome
+	early.chains = slices.DeleteFunc(slices.Clone(call.chains), func(c *chain) bool { return stays[c] })
+	call.chains = slices.DeleteFunc(call.chains, func(c *chain) bool { return !stays[c] })
+	call.Probe = call.Probe && !call.unavailable // or its end would cut the wait for the next probe
+	call.Records, call.Succeeded, call.outcome = staying, false, outcome{}
+	s.conclude(early)
+	s.wake()
+	return true
+}
+
+// conclude removes the records that are done, decides when the rest run, and
+// frees the call.
+func (s *Scheduler) conclude(call *Call) {
+	rt := call.route
 	var again []*Record
 	for _, r := range call.Records {
 		c := r.chain

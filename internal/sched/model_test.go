@@ -30,7 +30,7 @@ type scenario struct {
 
 func TestSchedulerAgreesWithTheModel(t *testing.T) {
 	for name, sc := range map[string]scenario{
-		"by key":       {reaches: []string{"clean handover", "crash", "cancelled call", "key entry", "batch"}},
+		"by key":       {reaches: []string{"clean handover", "crash", "cancelled call", "key entry", "batch", "narrowed call"}},
 		"by partition": {ordering: sched.ByPartition, deletes: true, reaches: []string{"clean handover", "crash"}},
 		"unordered":    {ordering: sched.Unordered, overflow: true, deletes: true, truncate: true, reaches: []string{"overflow", "truncation"}},
 		"overflow":     {overflow: true, stuck: true, reaches: []string{"overflow", "refill"}},
@@ -277,8 +277,27 @@ func (m *model) answer(c *heldCall, trouble bool) {
 	default:
 		c.RetryTogether(wait, kind == 1)
 	}
+	if trouble && m.narrow(c) {
+		return
+	}
 	delete(m.started, c)
 	m.end(c)
+}
+
+// narrow may keep an answered call running for some of its unfinished chains.
+func (m *model) narrow(c *heldCall) bool {
+	records, entries := slices.Clone(c.Records), m.started[c]
+	if !c.Narrow(func(*sched.Record) bool { return m.rng.IntN(4) == 0 }) {
+		return false
+	}
+	m.started[c] = nil
+	for _, r := range c.Records {
+		m.started[c] = append(m.started[c], entries[slices.Index(records, r)])
+	}
+	if len(c.Records) < len(records) {
+		m.seen["narrowed call"]++
+	}
+	return true
 }
 
 // finishAll goes on without trouble until only stuck keys have records left.

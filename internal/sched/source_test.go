@@ -112,7 +112,8 @@ func (m *model) handOver(l *lane) {
 	l.draining = true
 	late := m.rng.IntN(5) == 0
 	for _, c := range m.inspect() {
-		if !late && slices.ContainsFunc(c.Records, func(r *sched.Record) bool { return r.Partition() == l.index }) {
+		// A call that its answer narrows needs another.
+		for !late && m.started[c] != nil && slices.ContainsFunc(c.Records, func(r *sched.Record) bool { return r.Partition() == l.index }) {
 			m.answer(c, m.rng.IntN(4) == 0)
 			m.inspect()
 		}
