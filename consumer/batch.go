@@ -1,7 +1,6 @@
 package consumer
 
 import (
-	"context"
 	"errors"
 
 	"github.com/keyweir/keyweir/internal/sched"
@@ -29,16 +28,22 @@ func (rt *route) runBatch(call *sched.Call) {
 
 	var keys map[any]standing // nil until a record is left out
 	for _, r := range call.Records {
-		if keys != nil && keys[r.Chain()] >= dying {
-			if keys[r.Chain()] == blocked || !rt.needsNoHandler(scope.ctx, r) {
-				keys[r.Chain()] = blocked
+		key, into := unblocked, batch
+		if keys != nil {
+			switch key = keys[r.Chain()]; key {
+			case blocked:
+				continue
+			case dying:
+				// Only a look, so that a key's run of undecodable records takes
+				// one call and not one each.
+				into = rt.newBatch(0)
+			default:
 			}
-			continue
 		}
 		var refusal error
 		if r.State == nil || !settled(r) {
 			given = append(given, r) // first, so that a codec's Goexit fails it too
-			if refusal = batch.add(scope.ctx, rt, r); refusal == nil {
+			if refusal = into.add(scope.ctx, rt, r); refusal == nil && key != dying {
 				if keys != nil {
 					keys[r.Chain()] = inBatch
 				}
@@ -46,7 +51,7 @@ func (rt *route) runBatch(call *sched.Call) {
 			}
 			given = given[:len(given)-1]
 		}
-		if interrupted(scope.ctx, refusal) {
+		if errors.Is(refusal, ErrUnavailable) || refusal != nil && scope.ctx.Err() != nil {
 			given, err = append(given, r), refusal
 			return
 		}
@@ -65,23 +70,18 @@ func (rt *route) runBatch(call *sched.Call) {
 	}
 }
 
-// interrupted reports whether a refusal to decode may be no fault of the record.
-func interrupted(ctx context.Context, refusal error) bool {
-	return errors.Is(refusal, ErrUnavailable) || refusal != nil && ctx.Err() != nil
-}
-
-// leaveOut deals with a record that was refused in decoding or is settled, and
-// returns its key's new standing.
+// leaveOut deals with a record that is not in the batch, and returns its key's
+// new standing.
 func (rt *route) leaveOut(r *sched.Record, refusal error, key standing) standing {
 	switch {
 	case errors.Is(refusal, errSkipped):
 		rt.done(r)
-	case key == inBatch: // its turn comes after the key's earlier records
-		return blocked
+	case key == inBatch, key == dying && !dead(r) && !errors.Is(refusal, ErrUndecodable):
+		return blocked // its turn comes after the key's earlier records
 	case refusal != nil:
 		r.RetryAfter(rt.blame(r, refusal))
 	default:
-		admit(r)
+		dismissIfGone(r)
 	}
 	switch {
 	case r.Done:
@@ -90,15 +90,4 @@ func (rt *route) leaveOut(r *sched.Record, refusal error, key standing) standing
 		return dying
 	}
 	return blocked
-}
-
-// needsNoHandler looks at a record behind a dead one, so that a key's run of
-// undecodable records takes one call and not one each.
-func (rt *route) needsNoHandler(ctx context.Context, r *sched.Record) bool {
-	if dead(r) {
-		return true
-	}
-	refusal := rt.newBatch(0).add(ctx, rt, r)
-	final := errors.Is(refusal, ErrUndecodable) || errors.Is(refusal, errSkipped)
-	return final && !interrupted(ctx, refusal) && rt.leaveOut(r, refusal, dying) == dying
 }

@@ -63,7 +63,8 @@ func (rt *route) buryDead(call *sched.Call) {
 		if held[r.Chain()] || call.Context.Err() != nil {
 			continue
 		}
-		if dead(r) {
+		if dismissIfGone(r); dead(r) {
+			r.RetryAfter(heldReminder) // in case Drop ends the goroutine
 			r.RetryAfter(rt.bury(call.Context, r))
 		}
 		held[r.Chain()] = !r.Done
@@ -101,9 +102,19 @@ func (rt *route) bury(ctx context.Context, r *sched.Record) time.Duration {
 	return 0
 }
 
-func (rt *route) dispose(ctx context.Context, f Failure) error {
+func (rt *route) dispose(ctx context.Context, f Failure) (err error) {
 	verb, count := "dropped", &rt.dropped
-	var err error
+	err = errGoexit
+	defer func() {
+		switch {
+		case err == nil:
+			if count.Add(1); rt.deadLog.Allow() {
+				rt.log.Warn("a record was "+verb, "partition", f.Partition, "offset", f.Offset, "attempts", f.Attempt, "error", describe(f.Err))
+			}
+		case ctx.Err() == nil && rt.heldLog.Allow():
+			rt.log.Error("a record could not be "+verb+", and is held until it can", "partition", f.Partition, "offset", f.Offset, "error", describe(err))
+		}
+	}()
 	if letters := rt.c.letters; letters != nil {
 		verb, count = "sent to the dead-letter topic", &rt.deadLetters
 		end := rt.traceDeadLetter(ctx, f)
@@ -112,18 +123,9 @@ func (rt *route) dispose(ctx context.Context, f Failure) error {
 			Group: rt.c.cfg.Group, Attempts: f.Attempt, Err: f.Err,
 		})
 		end(err)
-	} else {
-		err = drop(ctx, rt.c.cfg.DeadLetter.Drop, f)
+		return err
 	}
-	switch {
-	case err == nil:
-		if count.Add(1); rt.deadLog.Allow() {
-			rt.log.Warn("a record was "+verb, "partition", f.Partition, "offset", f.Offset, "attempts", f.Attempt, "error", describe(f.Err))
-		}
-	case ctx.Err() == nil && rt.heldLog.Allow():
-		rt.log.Error("a record could not be "+verb+", and is held until it can", "partition", f.Partition, "offset", f.Offset, "error", describe(err))
-	}
-	return err
+	return drop(ctx, rt.c.cfg.DeadLetter.Drop, f)
 }
 
 func drop(ctx context.Context, fn func(context.Context, Failure) error, f Failure) (err error) {

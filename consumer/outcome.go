@@ -51,12 +51,11 @@ func settled(r *sched.Record) bool {
 	return h.dead != nil || h.gone()
 }
 
-// admit reports whether the handler should get a record that has a history.
-func admit(r *sched.Record) bool {
-	if historyOf(r).gone() {
+// dismissIfGone lets go of a record whose share delivery has ended.
+func dismissIfGone(r *sched.Record) {
+	if r.State != nil && historyOf(r).gone() {
 		r.Done = true // here, that is: the broker will deliver it again
 	}
-	return !r.Done && !dead(r)
 }
 
 // dead reports whether the record is waiting to become a dead letter.

@@ -58,7 +58,7 @@ func (rt *route) checksKeyOf(r *sched.Record) bool {
 	return !rt.wrongKey.Load() && (r.Offset%every == 0 || rt.keysChecked.Load() < first && rt.keysChecked.Add(1) > 0)
 }
 
-var errGoexit = errors.New("the handler called runtime.Goexit, as testing's Fatal does")
+var errGoexit = errors.New("the function called runtime.Goexit, as testing's Fatal does")
 
 func (rt *route) run(call *sched.Call) {
 	if group := rt.c.group; group != nil && !group.Live() {
@@ -70,7 +70,8 @@ func (rt *route) run(call *sched.Call) {
 		return
 	}
 	r := call.Records[0]
-	if r.State != nil && !admit(r) {
+	if r.State != nil && settled(r) {
+		dismissIfGone(r)
 		rt.buryDead(call)
 		return
 	}

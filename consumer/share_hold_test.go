@@ -12,8 +12,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/keyweir/keyweir"
 	"github.com/keyweir/keyweir/consumer"
 	"github.com/keyweir/keyweir/internal/testkafka"
+	"github.com/keyweir/keyweir/keying"
 	"github.com/keyweir/keyweir/share"
 )
 
@@ -36,6 +38,29 @@ func TestShareCallIsCancelledAtMaxHoldAndTheRecordComesBack(t *testing.T) {
 	}
 	if j.exactlyOnce(1); j.messages()[0].Attempt != 2 {
 		t.Errorf("the second delivery was attempt %d", j.messages()[0].Attempt)
+	}
+}
+
+func TestShareRecordIsNotBuriedOnceItsBatchHasOutlastedMaxHold(t *testing.T) {
+	w := shareWorld(t, true)
+	topic := w.Topic(1)
+	w.sendPairs(topic, "a=not JSON", "b=1")
+	cfg := w.config()
+	cfg.Share.MaxHold = 500 * time.Millisecond
+	letters, release := make(chan consumer.Failure, 10), make(chan struct{})
+	cfg.DeadLetter = consumer.DeadLetter{Drop: func(_ context.Context, f consumer.Failure) error { letters <- f; return nil }}
+	numbers := keyweir.ExternalTopic[int](topic, keying.String[string]("key"))
+	m := w.start(cfg, consumer.HandleBatch(numbers, consumer.Batch{MaxRecords: 2, MaxWait: 200 * time.Millisecond},
+		func(_ context.Context, batch []consumer.Message[string, int]) error {
+			if batch[0].Attempt == 1 {
+				return wait(t.Context(), release)
+			}
+			return nil
+		}))
+	await(t, "the dead letter", letters)
+	close(release)
+	if m.stop(); len(letters) > 0 {
+		t.Error("the record was buried again, by the call whose delivery had ended")
 	}
 }
 

@@ -125,14 +125,15 @@ func (s *Scheduler) finish(call *Call) {
 	if call.cancelled {
 		call.outcome, call.Succeeded = outcome{}, false
 	}
-	rt.noteHealth(call)
+	rt.noteHealth(call, call.Records[0].Done)
 	s.conclude(call)
 }
 
 // Narrow ends a running call early for all but the chains whose first record
 // that is not Done is wanted. The call's outcome so far applies to those that
-// end, and Records becomes what is unfinished of the others. Narrow does nothing
-// and returns false if no chain is wanted, or the call has been cancelled.
+// end, and Records becomes what is unfinished of the others, which no longer
+// probe. Narrow does nothing and returns false if no chain is wanted, or the
+// call has been cancelled.
 func (call *Call) Narrow(wanted func(*Record) bool) bool {
 	rt, s := call.route, call.route.s
 	stays := map[*chain]bool{}
@@ -152,13 +153,12 @@ func (call *Call) Narrow(wanted func(*Record) bool) bool {
 	if len(staying) == 0 || call.cancelled {
 		return false
 	}
-	rt.noteHealth(call)
+	rt.noteHealth(call, call.Records[0].Done || call.Records[0] == staying[0])
 	early := s.newCall(rt)
 	early.Records, early.outcome = ending, call.outcome
 	early.chains = slices.DeleteFunc(slices.Clone(call.chains), func(c *chain) bool { return stays[c] })
 	call.chains = slices.DeleteFunc(call.chains, func(c *chain) bool { return !stays[c] })
-	call.Probe = call.Probe && !call.unavailable // or its end would cut the wait for the next probe
-	call.Records, call.Succeeded, call.outcome = staying, false, outcome{}
+	call.Records, call.Probe, call.Succeeded, call.outcome = staying, false, false, outcome{}
 	s.conclude(early)
 	s.wake()
 	return true

@@ -239,7 +239,7 @@ func (rt *Route) offer(p *Partition) {
 
 // noteHealth starts and ends outages. Only a probe can end one, because a call
 // from before the outage says nothing about the dependency now.
-func (rt *Route) noteHealth(call *Call) {
+func (rt *Route) noteHealth(call *Call, firstSettled bool) {
 	switch {
 	case call.unavailable:
 		wait := call.wait
@@ -254,7 +254,7 @@ func (rt *Route) noteHealth(call *Call) {
 		rt.wakeAt(rt.notBefore)
 	case call.Succeeded && call.Probe && rt.down:
 		rt.down, rt.notBefore = false, time.Time{}
-	case call.Probe && rt.down && call.Records[0].Done:
+	case call.Probe && rt.down && firstSettled:
 		rt.notBefore = time.Time{} // a skipped or dead record tested nothing, so try the next
 	}
 }
