@@ -18,7 +18,7 @@ import (
 	"github.com/keyweir/keyweir/consumer"
 	"github.com/keyweir/keyweir/internal/checkpoint"
 	"github.com/keyweir/keyweir/internal/client"
-	"github.com/keyweir/keyweir/internal/testkafka"
+	"github.com/keyweir/keyweir/internal/dev/testkafka"
 )
 
 func TestQuietPartitionIsHandedOverAgainAndAgain(t *testing.T) {

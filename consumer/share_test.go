@@ -19,7 +19,7 @@ import (
 	"github.com/keyweir/keyweir"
 	"github.com/keyweir/keyweir/consumer"
 	"github.com/keyweir/keyweir/internal/client"
-	"github.com/keyweir/keyweir/internal/testkafka"
+	"github.com/keyweir/keyweir/internal/dev/testkafka"
 )
 
 const shortLock = time.Second

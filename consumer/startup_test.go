@@ -21,7 +21,7 @@ import (
 
 	"github.com/keyweir/keyweir/consumer"
 	"github.com/keyweir/keyweir/internal/client"
-	"github.com/keyweir/keyweir/internal/testkafka"
+	"github.com/keyweir/keyweir/internal/dev/testkafka"
 )
 
 // unreachableBroker returns an address that refuses connections. The test keeps

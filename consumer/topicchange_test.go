@@ -15,7 +15,7 @@ import (
 	"github.com/keyweir/keyweir/consumer"
 	"github.com/keyweir/keyweir/internal/checkpoint"
 	"github.com/keyweir/keyweir/internal/client"
-	"github.com/keyweir/keyweir/internal/testkafka"
+	"github.com/keyweir/keyweir/internal/dev/testkafka"
 )
 
 func TestPartitionsAddedToALatestGroupAreReadFromTheirStart(t *testing.T) {

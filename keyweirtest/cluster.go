@@ -14,8 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/keyweir/keyweir"
+	"github.com/keyweir/keyweir/internal/broker"
 	"github.com/keyweir/keyweir/internal/client"
-	"github.com/keyweir/keyweir/internal/testkafka/broker"
 )
 
 const patience = time.Minute

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/keyweir/keyweir/consumer"
-	"github.com/keyweir/keyweir/internal/testkafka/broker"
+	"github.com/keyweir/keyweir/internal/broker"
 	"github.com/keyweir/keyweir/rebalance"
 )
 

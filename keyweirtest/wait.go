@@ -8,7 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
-	"github.com/keyweir/keyweir/internal/testkafka/broker"
+	"github.com/keyweir/keyweir/internal/broker"
 )
 
 // WaitCaughtUp waits until a consumer group has committed, or a share group has

@@ -3,7 +3,7 @@ package producer
 import (
 	"testing"
 
-	"github.com/keyweir/keyweir/internal/testkafka"
+	"github.com/keyweir/keyweir/internal/dev/testkafka"
 )
 
 // sendUnsettled sends a value, and leaves its confirmation waiting until settle is called.

@@ -17,7 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/keyweir/keyweir"
-	"github.com/keyweir/keyweir/internal/testkafka"
+	"github.com/keyweir/keyweir/internal/dev/testkafka"
 )
 
 func withOptions(opts ...kgo.Opt) Config { return Config{Cluster: keyweir.Cluster{Options: opts}} }

@@ -12,8 +12,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/keyweir/keyweir/internal/realkafka"
-	"github.com/keyweir/keyweir/internal/testkafka"
+	"github.com/keyweir/keyweir/internal/dev/realkafka"
+	"github.com/keyweir/keyweir/internal/dev/testkafka"
 )
 
 // java prepares a program on the classpath of the brokers' own release.

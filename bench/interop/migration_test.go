@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/keyweir/keyweir/consumer"
-	"github.com/keyweir/keyweir/internal/testkafka"
+	"github.com/keyweir/keyweir/internal/dev/testkafka"
 	"github.com/keyweir/keyweir/rebalance"
 	"github.com/keyweir/keyweir/share"
 )

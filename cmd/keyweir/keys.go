@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/keyweir/keyweir/internal/inspect"
+	"github.com/keyweir/keyweir/cmd/keyweir/internal/inspect"
 	"github.com/keyweir/keyweir/keying"
 )
 

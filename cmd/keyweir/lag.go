@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/keyweir/keyweir/internal/inspect"
+	"github.com/keyweir/keyweir/cmd/keyweir/internal/inspect"
 )
 
 // noticeableLag is the lag below which skew is noise, and gets no advice.

@@ -14,7 +14,7 @@ import (
 
 	"github.com/keyweir/keyweir/internal/checkpoint"
 	"github.com/keyweir/keyweir/internal/client"
-	"github.com/keyweir/keyweir/internal/testkafka"
+	"github.com/keyweir/keyweir/internal/dev/testkafka"
 	"github.com/keyweir/keyweir/keying"
 )
 

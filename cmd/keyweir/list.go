@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/keyweir/keyweir/internal/inspect"
+	"github.com/keyweir/keyweir/cmd/keyweir/internal/inspect"
 )
 
 const (

@@ -16,7 +16,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/keyweir/keyweir/internal/inspect"
+	"github.com/keyweir/keyweir/cmd/keyweir/internal/inspect"
 )
 
 const (

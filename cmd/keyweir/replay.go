@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/keyweir/keyweir/internal/inspect"
+	"github.com/keyweir/keyweir/cmd/keyweir/internal/inspect"
 	"github.com/keyweir/keyweir/keying"
 )
 

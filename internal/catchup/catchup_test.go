@@ -13,8 +13,8 @@ import (
 	"github.com/keyweir/keyweir/internal/catchup"
 	"github.com/keyweir/keyweir/internal/checkpoint"
 	"github.com/keyweir/keyweir/internal/client"
+	"github.com/keyweir/keyweir/internal/dev/testkafka"
 	"github.com/keyweir/keyweir/internal/sched"
-	"github.com/keyweir/keyweir/internal/testkafka"
 )
 
 // The parked key has every thousandth record.

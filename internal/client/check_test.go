@@ -19,7 +19,7 @@ import (
 
 	"github.com/keyweir/keyweir"
 	"github.com/keyweir/keyweir/internal/client"
-	"github.com/keyweir/keyweir/internal/testkafka"
+	"github.com/keyweir/keyweir/internal/dev/testkafka"
 )
 
 func check(t *testing.T, cluster keyweir.Cluster, topics ...string) (map[string]client.Topic, error) {

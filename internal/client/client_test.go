@@ -11,7 +11,7 @@ import (
 
 	"github.com/keyweir/keyweir"
 	"github.com/keyweir/keyweir/internal/client"
-	"github.com/keyweir/keyweir/internal/testkafka"
+	"github.com/keyweir/keyweir/internal/dev/testkafka"
 )
 
 func wantError(t *testing.T, err error, parts ...string) {

@@ -18,7 +18,7 @@ import (
 
 	"github.com/keyweir/keyweir"
 	"github.com/keyweir/keyweir/internal/deadletter"
-	"github.com/keyweir/keyweir/internal/testkafka"
+	"github.com/keyweir/keyweir/internal/dev/testkafka"
 )
 
 func open(t *testing.T, c *testkafka.Cluster, configs ...string) (*deadletter.Writer, string) {

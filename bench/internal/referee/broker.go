@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 
 	"github.com/keyweir/keyweir/internal/client"
-	"github.com/keyweir/keyweir/internal/realkafka"
+	"github.com/keyweir/keyweir/internal/dev/realkafka"
 )
 
 // RoleVariable names the environment variable that makes this program a child

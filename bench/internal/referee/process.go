@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/keyweir/keyweir/bench/internal/trial"
-	"github.com/keyweir/keyweir/internal/realkafka"
+	"github.com/keyweir/keyweir/internal/dev/realkafka"
 )
 
 // patience is how long the referee waits for anything that should happen.

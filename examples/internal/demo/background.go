@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/keyweir/keyweir/consumer"
-	"github.com/keyweir/keyweir/internal/testkafka/broker"
+	"github.com/keyweir/keyweir/internal/broker"
 )
 
 // Go calls run, such as a consumer's Run, in the background. The returned

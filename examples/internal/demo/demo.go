@@ -20,8 +20,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 
 	"github.com/keyweir/keyweir"
+	"github.com/keyweir/keyweir/internal/broker"
 	"github.com/keyweir/keyweir/internal/client"
-	"github.com/keyweir/keyweir/internal/testkafka/broker"
 	"github.com/keyweir/keyweir/producer"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/keyweir/keyweir/internal/testkafka/broker"
+	"github.com/keyweir/keyweir/internal/broker"
 )
 
 func fresh(name string) string {

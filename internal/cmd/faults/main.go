@@ -25,7 +25,7 @@ import (
 	"syscall"
 	"unicode"
 
-	"github.com/keyweir/keyweir/internal/faults"
+	"github.com/keyweir/keyweir/internal/dev/faults"
 )
 
 // A scenario's share of the default run.

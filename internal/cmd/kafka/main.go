@@ -24,7 +24,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/keyweir/keyweir/internal/realkafka"
+	"github.com/keyweir/keyweir/internal/dev/realkafka"
 )
 
 // stopGrace is how long an interrupted command has to end before it is killed.

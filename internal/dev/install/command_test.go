@@ -11,7 +11,7 @@ import (
 
 const (
 	module   = "github.com/keyweir/keyweir"
-	checkout = "../.."
+	checkout = "../../.."
 )
 
 // A shell runs commands in one directory, with additions to the environment.

@@ -16,8 +16,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/keyweir/keyweir"
+	"github.com/keyweir/keyweir/internal/broker"
 	"github.com/keyweir/keyweir/internal/client"
-	"github.com/keyweir/keyweir/internal/testkafka/broker"
 )
 
 // Patience is how long a test waits for something that should happen.

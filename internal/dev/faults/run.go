@@ -20,7 +20,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/keyweir/keyweir/internal/realkafka"
+	"github.com/keyweir/keyweir/internal/dev/realkafka"
 )
 
 // Options describe a run. All are required.

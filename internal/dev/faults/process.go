@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/keyweir/keyweir/internal/realkafka"
+	"github.com/keyweir/keyweir/internal/dev/realkafka"
 )
 
 // process is a member, running as a child of this one.
