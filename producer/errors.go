@@ -3,6 +3,8 @@ package producer
 import (
 	"errors"
 	"fmt"
+
+	"github.com/keyweir/keyweir/internal/outgoing"
 )
 
 // The two outcomes of a failed send. An [Error] matches exactly one of them.
@@ -23,12 +25,10 @@ var (
 	ErrTimeout = errors.New("the delivery time limit ran out")
 	// ErrTooLarge means that the record exceeds [Config.MaxBatchBytes] or the
 	// broker's limit.
-	ErrTooLarge = errors.New("the record or its batch is too large")
+	ErrTooLarge = outgoing.ErrTooLarge
 	// ErrClosed means that [Client.Close] came first.
 	ErrClosed = errors.New("the client is closed")
 )
-
-var errEncode = errors.New("encoding failed")
 
 // Error is the failure of one record. Its text leaves out the key.
 type Error struct {

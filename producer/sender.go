@@ -3,22 +3,20 @@ package producer
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/keyweir/keyweir"
+	"github.com/keyweir/keyweir/internal/outgoing"
 )
 
 // Sender sends values of type V, about entities with IDs of type K, to one topic.
 // It is safe for concurrent use. Records of one key reach the log in the order of
 // the calls, as long as those calls do not overlap.
 //
-// Header values, and the values of a codec that does not copy, such as
-// [keyweir.Raw], are sent from the caller's memory. Leave them unchanged until the
-// send has succeeded or failed with [ErrNotWritten].
+// A send copies header values and []byte values, so the caller may reuse them.
 type Sender[K, V any] struct {
 	client   *Client
-	topic    keyweir.Topic[K, V]
+	encoder  outgoing.Encoder[K, V]
 	state    *topicState
 	unusable error
 }
@@ -26,18 +24,11 @@ type Sender[K, V any] struct {
 // For returns the sender of a topic. It is cheap, and does no I/O. If the topic
 // is invalid or external, every send fails and says why.
 func For[K, V any](client *Client, topic keyweir.Topic[K, V]) *Sender[K, V] {
-	s := &Sender[K, V]{client: client, topic: topic, unusable: topic.Validate()}
-	switch {
-	case s.unusable != nil:
-	case topic.External():
-		s.unusable = errors.New("a topic from ExternalTopic or RawTopic can only be read: declare it with keyweir.NewTopic to send to it")
-	case topic.Partitioner().Partition(nil, 1) < 0:
-		s.unusable = fmt.Errorf("%v is not keying.Java, Librdkafka or Sarama", topic.Partitioner())
-	default:
-		s.state, s.unusable = client.register(topic.Name(), topic.Partitioner())
-	}
-	if s.state == nil {
+	s := &Sender[K, V]{client: client}
+	if s.encoder, s.unusable = outgoing.NewEncoder(topic); s.unusable != nil {
 		s.state = client.newTopicState(topic.Name(), topic.Partitioner())
+	} else {
+		s.state, s.unusable = client.register(topic.Name(), s.encoder.Partitioner())
 	}
 	return s
 }
@@ -129,29 +120,16 @@ func (s *Sender[K, V]) DeleteAsync(ctx context.Context, id K, opts ...Option) *D
 	return d
 }
 
-func (s *Sender[K, V]) encodeKey(d *Delivery, id K) (err error) {
+func (s *Sender[K, V]) encodeKey(d *Delivery, id K) error {
 	if s.unusable != nil {
 		return s.unusable
 	}
-	if d.record.Key, err = s.topic.Entity().Encode(id); err != nil {
-		return fmt.Errorf("%w: %w", errEncode, err)
-	}
-	return nil
+	return s.encoder.Tombstone(&d.record, id)
 }
 
-// encode sets the key first, so that a value that cannot be encoded blocks it.
 func (s *Sender[K, V]) encode(d *Delivery, value V) error {
-	id, _ := s.topic.IDOf(value)
-	if err := s.encodeKey(d, id); err != nil {
-		return err
+	if s.unusable != nil {
+		return s.unusable
 	}
-	data, headers, err := s.topic.Codec().Encode(d.ctx, value, d.record.Headers)
-	if err != nil {
-		return fmt.Errorf("%w: %w", errEncode, err)
-	}
-	if data == nil {
-		data = []byte{} // Only Delete writes a tombstone.
-	}
-	d.record.Value, d.record.Headers = data, headers
-	return nil
+	return s.encoder.Value(d.ctx, &d.record, value)
 }

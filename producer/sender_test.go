@@ -72,7 +72,7 @@ func TestUnusableTopicsAndEmptyIDsAreRefused(t *testing.T) {
 	mentions(t, For(f.client, keyweir.RawTopic(f.name)).Send(f.ctx, []byte("v")), "can only be read")
 	mentions(t, For(f.client, keyweir.ExternalTopic[string](f.name, entity)).Delete(f.ctx, "a"), "can only be read")
 	mentions(t, For(f.client, keyweir.Topic[string, string]{}).Send(f.ctx, "a"), "no name")
-	mentions(t, For(f.client, f.topic.WithPartitioner(9)).Send(f.ctx, "a"), "Partitioner(9)")
+	mentions(t, For(f.client, textTopic(f.name).WithPartitioner(9)).Send(f.ctx, "a"), "Partitioner(9)")
 	fails(t, f.Send(f.ctx, ":1"), ErrNotWritten, keying.ErrEmptyID)
 	fails(t, f.Delete(f.ctx, ""), ErrNotWritten, keying.ErrEmptyID)
 	f.SendAsync(f.ctx, ":2")

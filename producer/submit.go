@@ -7,6 +7,8 @@ import (
 	"hash/maphash"
 	"math"
 	"time"
+
+	"github.com/keyweir/keyweir/internal/outgoing"
 )
 
 // What a record and a header cost in memory, here and in franz-go, beyond their bytes.
@@ -19,10 +21,10 @@ const (
 func (c *Client) begin(ctx context.Context, topic *topicState, opts []Option) *Delivery {
 	now := time.Now()
 	d := &Delivery{topic: topic, ctx: ctx, began: now.Sub(c.born)}
-	d.record.Topic, d.record.Timestamp = topic.name, now
+	d.record.Timestamp = now
 	for _, opt := range opts {
 		if opt.isHeader {
-			d.record.Headers = append(d.record.Headers, opt.header)
+			outgoing.AddHeader(&d.record, opt.header)
 		} else if !opt.timestamp.IsZero() {
 			d.record.Timestamp = opt.timestamp
 		}
@@ -65,19 +67,10 @@ func (c *Client) submit(d *Delivery, refusal error) (stalled error) {
 // weigh sets d's weight, and refuses a record that Kafka would.
 func (c *Client) weigh(d *Delivery) error {
 	r := &d.record
-	size := len(r.Key) + len(r.Value)
-	for _, h := range r.Headers {
-		size += len(h.Key) + len(h.Value)
+	if err := outgoing.Check(r, c.cfg.MaxBatchBytes, "Config.MaxBatchBytes"); err != nil {
+		return err
 	}
-	if size > c.cfg.MaxBatchBytes {
-		return fmt.Errorf("%w: it has %d bytes and Config.MaxBatchBytes is %d: send less, or raise that and the topic's max.message.bytes",
-			ErrTooLarge, size, c.cfg.MaxBatchBytes)
-	}
-	// franz-go converts through nanoseconds, which overflow in 2262.
-	if seconds := r.Timestamp.Unix(); seconds < 0 || seconds > 9e9 {
-		return fmt.Errorf("the timestamp %v is out of range: want a time from 1970 to 2254", r.Timestamp)
-	}
-	d.weight = int32(min(size+recordOverhead+len(r.Headers)*headerOverhead, c.cfg.MaxBufferedBytes, math.MaxInt32))
+	d.weight = int32(min(outgoing.Size(r)+recordOverhead+len(r.Headers)*headerOverhead, c.cfg.MaxBufferedBytes, math.MaxInt32))
 	return nil
 }
 
@@ -164,8 +157,8 @@ func (c *Client) whyEnded(d *Delivery, doing string) error {
 // warn logs a failure that nobody may be waiting for.
 func (c *Client) warn(e *Error) {
 	cause := e.Cause
-	if errors.Is(cause, errEncode) {
-		cause = errEncode // A codec's error can quote the value.
+	if errors.Is(cause, outgoing.ErrEncode) {
+		cause = outgoing.ErrEncode // A codec's error can quote the value.
 	}
 	c.log.Warn("producer: an asynchronous send failed, and its key is blocked until Flush or Delivery.Wait returns the failure",
 		"topic", e.Topic, "outcome", e.Outcome, "cause", cause)

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/keyweir/keyweir/internal/outgoing"
 )
 
 const (
@@ -70,8 +72,8 @@ func (u *untold) add(d *Delivery) (warn bool) {
 			return warn
 		}
 		b.cause = d.failed.err.Cause
-		if errors.Is(b.cause, errEncode) {
-			b.cause = errEncode // Later errors quote it, and a codec's error can quote the value.
+		if errors.Is(b.cause, outgoing.ErrEncode) {
+			b.cause = outgoing.ErrEncode // Later errors quote it, and a codec's error can quote the value.
 		}
 	}
 	if d.async {
