@@ -20,7 +20,7 @@ var errSkipped = errors.New("skipped by the codec")
 func message[K, V any](rt *route, r *sched.Record) Message[K, V] {
 	return Message[K, V]{
 		Topic: rt.topic, Partition: r.Partition(), Offset: r.Offset, Timestamp: r.Timestamp(),
-		Headers: r.Headers(), Tombstone: r.Value() == nil, Attempt: attemptOf(r),
+		Headers: r.Headers(), NoKey: len(r.Key()) == 0, Tombstone: r.Value() == nil, Attempt: attemptOf(r),
 	}
 }
 
@@ -32,7 +32,13 @@ func decode[K, V any](ctx context.Context, topic *keyweir.Topic[K, V], rt *route
 			return key, value, refusedValue(ctx, err)
 		}
 	}
-	if key, err = topic.Entity().Decode(r.Key()); err != nil {
+	switch key, err = topic.Entity().Decode(r.Key()); {
+	case err == nil:
+	case len(r.Key()) == 0 && data != nil:
+		key, _ = topic.IDOf(value)
+	case errors.Is(err, ErrUnavailable):
+		return key, value, err
+	default:
 		return key, value, &undecodable{"key", err}
 	}
 	if data != nil && !topic.External() && rt.checksKeyOf(r) {

@@ -19,6 +19,7 @@ import (
 type Message[K, V any] struct {
 	Key       K    // from the wire
 	Value     V    // zero for a tombstone
+	NoKey     bool // the record has none, as a truncate event has none, and Key is no ID from the wire
 	Tombstone bool // the value is null, as distinct from empty
 	Topic     string
 	Partition int32

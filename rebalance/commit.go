@@ -146,6 +146,7 @@ func (s *session) positions(holdings []*holding) []*commit {
 			continue
 		}
 		c := &commit{Partition: h.Partition, topicID: h.topicID, holding: h, position: position{offset: progress.Offset(), epoch: -1}}
+		progress.Notes = &checkpoint.Notes{}
 		var whole bool
 		c.metadata, whole = checkpoint.Encode(progress, h.log, int(s.metadataLimit.Load()))
 		s.mu.Lock()

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/keyweir/keyweir/internal/client"
+	"github.com/keyweir/keyweir/internal/replay"
 )
 
 // poll moves records from the client to the claims. It does not use
@@ -54,6 +55,11 @@ func (s *session) dispatch(topic string, topicID [16]byte, fetched kgo.FetchPart
 		if topicID != h.topicID && topicID != [16]byte{} && h.topicID != [16]byte{} {
 			s.recreated(topic, topicID)
 		} else if s.accept(h, fetched) {
+			for _, r := range fetched.Records {
+				if replay.PassOver(r, s.opts.Group) {
+					r.Attrs = kgo.NewRecordAttrs(kgo.RecordAttrsOpts{Control: true})
+				}
+			}
 			h.claim.Add(fetched.Records)
 			full = h.claim.Full()
 		}

@@ -8,6 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/keyweir/keyweir/internal/replay"
 )
 
 // The member takes records from franz-go's hook as they are buffered, and polls
@@ -81,7 +83,7 @@ func (m *Member) hold(r *kgo.Record) *Delivery {
 	}
 	defer m.applyFlow()
 	switch {
-	case r.Attrs.IsControl():
+	case r.Attrs.IsControl(), replay.PassOver(r, m.opts.Group):
 		d.end(kgo.AckAccept, context.Canceled)
 	case d.Count >= m.limit:
 		m.rescuing++

@@ -24,6 +24,8 @@ type Checkpoint struct {
 	Epoch int32
 	Runs  []Run            // sorted and apart, once Normalize has run
 	Keys  map[uint64]int64 // key hash to that key's first unfinished offset
+
+	Notes *Notes // may be nil
 }
 
 // Run is the offsets from From up to, but not including, To.

@@ -73,7 +73,13 @@ func Encode(c *Checkpoint, log Log, limit int) (metadata string, whole bool) {
 		b = binary.AppendUvarint(b, uint64(horizon-offset))
 		return binary.AppendUvarint(b, uint64(int64(c.Epoch)+1))
 	}
-	room := encoding.DecodedLen(max(0, min(limit, MaxSize)-len(prefix))) - len(header(c.Horizon)) - crc32.Size
+	notes := func(b []byte, previous, horizon int64) []byte {
+		for _, hash := range c.Notes.hashes() {
+			b, previous = entry{horizon, kindKey, hash}.append(b, previous), horizon
+		}
+		return b
+	}
+	room := encoding.DecodedLen(max(0, min(limit, MaxSize)-len(prefix))) - len(notes(header(c.Horizon), offset, c.Horizon)) - crc32.Size
 	if room < 0 {
 		return "", offset == c.Horizon
 	}
@@ -87,7 +93,7 @@ func Encode(c *Checkpoint, log Log, limit int) (metadata string, whole bool) {
 		}
 		body, previous = longer, e.from
 	}
-	raw := append(header(horizon), body...)
+	raw := notes(append(header(horizon), body...), previous, horizon)
 	raw = binary.BigEndian.AppendUint32(raw, crc32.ChecksumIEEE(raw))
 	return prefix + encoding.EncodeToString(raw), horizon == c.Horizon
 }
@@ -98,10 +104,13 @@ func (e entry) append(b []byte, previous int64) []byte {
 	case kindRun:
 		b = binary.AppendUvarint(b, e.arg)
 	case kindKey:
-		b = binary.BigEndian.AppendUint16(b, uint16(e.arg>>32))
-		b = binary.BigEndian.AppendUint32(b, uint32(e.arg))
+		b = appendHash(b, e.arg)
 	}
 	return b
+}
+
+func appendHash(b []byte, hash uint64) []byte {
+	return binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint16(b, uint16(hash>>32)), uint32(hash))
 }
 
 // Decode reads the metadata that was committed with offset. It returns nil for
@@ -129,6 +138,7 @@ func Decode(metadata string, offset int64) (*Checkpoint, Log) {
 	if at != offset {
 		return nil, Log{}
 	}
+	var atHorizon []uint64
 	for len(r.rest) > 0 {
 		tag := r.number(math.MaxInt64)
 		if at += tag >> 2; at > c.Horizon {
@@ -140,10 +150,17 @@ func Decode(metadata string, offset int64) (*Checkpoint, Log) {
 		case kindRun:
 			c.Runs = append(c.Runs, Run{at, at + max(1, r.number(maxOffset))})
 		case kindKey:
-			c.HoldKey(r.hash(), at)
+			if hash := r.hash(); at < c.Horizon {
+				c.HoldKey(hash, at)
+			} else {
+				atHorizon = append(atHorizon, hash)
+			}
 		default:
 			r.fail()
 		}
+	}
+	if i := slices.Index(atHorizon, notesMark); i >= 0 {
+		c.Notes = notesFrom(atHorizon[i+1:])
 	}
 	c.Normalize()
 	// The committed offset is unfinished by definition.
