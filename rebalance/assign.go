@@ -151,8 +151,9 @@ func (s *session) arrivals(offsets map[string]map[int32]kgo.Offset) ([]Partition
 // start is where a newly assigned partition begins.
 type start struct {
 	position
-	done *Checkpoint
-	end  int64
+	done     *Checkpoint
+	end      int64
+	logStart int64 // looked up only if there is no commit
 }
 
 // plan reads the checkpoints, and sets aside those that cannot be true.
@@ -160,26 +161,26 @@ func (s *session) plan(ctx context.Context, added []Partition, commits map[Parti
 	starts := map[Partition]*start{}
 	claimsMore := map[string]bool{}
 	for _, p := range added {
-		st := &start{position: position{offset: -1, epoch: -1}, end: -1}
+		st := &start{position: position{offset: -1, epoch: -1}, end: -1, logStart: -1}
 		starts[p] = st
 		commit, ok := commits[p]
 		if !ok {
 			continue
 		}
-		topic := s.topic(p.Topic)
 		done, log := checkpoint.Decode(commit.metadata, commit.offset)
-		ours := checkpoint.LogOf(topic.ClusterID, topic.ID)
-		if done != nil && log.Cluster == ours.Cluster && log.Topic != ours.Topic {
+		otherCluster, otherTopic := compareLog(log, s.topic(p.Topic))
+		if done != nil && otherTopic && !otherCluster {
 			s.log.Warn("the committed offset is from an earlier topic of this name: starting at the earliest record", "partition", p)
 			continue
 		}
 		st.position = commit
-		if done != nil && log == ours {
+		if done != nil && !otherCluster {
 			if st.done = done; done.Horizon > commit.offset {
 				claimsMore[p.Topic] = true
 			}
 		}
 	}
+	s.findLogStarts(ctx, starts)
 	if len(claimsMore) == 0 {
 		return starts
 	}
@@ -198,12 +199,34 @@ func (s *session) plan(ctx context.Context, added []Partition, commits map[Parti
 	return starts
 }
 
+// findLogStarts finds what to commit for the partitions that have no commit.
+// For one whose leader is away, watchTopics does so later.
+func (s *session) findLogStarts(ctx context.Context, starts map[Partition]*start) {
+	topics := map[string]bool{}
+	for p, st := range starts {
+		if st.offset < 0 {
+			topics[p.Topic] = true
+		}
+	}
+	if len(topics) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	listed, _ := kadm.NewClient(s.admin).ListStartOffsets(ctx, slices.Collect(maps.Keys(topics))...)
+	for p, st := range starts {
+		if first, ok := listed.Lookup(p.Topic, p.Index); ok && first.Err == nil {
+			st.logStart = first.Offset
+		}
+	}
+}
+
 // hold makes the partition ours, and returns where to fetch from.
 func (s *session) hold(p Partition, st *start) kgo.Offset {
 	topic := s.topic(p.Topic)
 	h := &holding{
-		Partition: p, topicID: topic.ID, log: checkpoint.LogOf(topic.ClusterID, topic.ID), gone: make(chan struct{}),
-		end: st.end, rewindTo: -1, committed: st.position,
+		Partition: p, topicID: topic.ID, topic: topic, gone: make(chan struct{}),
+		end: st.end, logStart: st.logStart, rewindTo: -1, committed: st.position,
 	}
 	h.tenure, h.lose = context.WithCancelCause(context.Background())
 	epoch := st.epoch

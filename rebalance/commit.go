@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -24,7 +25,7 @@ type commit struct {
 	topicID  [16]byte
 	holding  *holding
 	overflow bool
-	stored   bool // the broker already has it
+	stored   bool // the broker already has it, so sending it only renews it
 	err      error
 }
 
@@ -32,12 +33,15 @@ func (s *session) commitPeriodically() {
 	client.Every(s.life, s.cfg.CommitInterval, func() {
 		ctx, cancel := context.WithTimeout(s.life, requestTimeout)
 		defer cancel()
-		commits, err := s.commit(ctx, func(h *holding) bool { return !h.leaving })
+		commits, err := s.commit(ctx, func() []*commit {
+			commits := s.positions(s.holdings(func(h *holding) bool { return !h.leaving }))
+			return slices.DeleteFunc(commits, func(c *commit) bool { return c.stored })
+		})
 		if err != nil && s.life.Err() == nil && !midRebalance(err) {
 			s.commitLog.Do(func() { s.log.Warn("a commit failed; trying again", "error", err) })
 		}
 		for _, c := range commits {
-			if c.overflow && !c.stored {
+			if c.overflow {
 				s.overflowLog.Do(func() { s.logOverflow(c) })
 			}
 		}
@@ -45,16 +49,17 @@ func (s *session) commitPeriodically() {
 }
 
 // commitFinally tries until the commit succeeds, cannot, or runs out of time.
+// It sends unchanged commits too, so that their retention starts now.
 func (s *session) commitFinally(holdings []*holding) (map[Partition]int64, error) {
 	ctx, cancel := context.WithTimeout(s.commitEnd, revokeCommitTimeout)
 	defer cancel()
-	departing := map[*holding]bool{}
-	for _, h := range holdings {
-		departing[h] = true
-	}
 	var failure error
 	for began, wait := time.Now(), 10*time.Millisecond; ; wait = min(2*wait, 500*time.Millisecond) {
-		commits, err := s.commit(ctx, func(h *holding) bool { return departing[h] })
+		commits, err := s.commit(ctx, func() []*commit { return s.positions(holdings) })
+		if err != nil && onlyRenewalsFailed(commits) && (refused(err) || time.Since(began) > time.Second) {
+			s.log.Warn("could not renew unchanged commits, so their retention counts from the last renewal", "error", err)
+			err = nil
+		}
 		if topicGone(err) && time.Since(began) > time.Second { // and not just news to the coordinator
 			err = nil
 		}
@@ -65,11 +70,10 @@ func (s *session) commitFinally(holdings []*holding) (map[Partition]int64, error
 				}
 			}
 		}
-		var refusal *kerr.Error
-		if err == nil || ctx.Err() != nil || errors.Is(err, ErrLost) || errors.As(err, &refusal) && !refusal.Retriable && !midRebalance(err) {
+		if err == nil || ctx.Err() != nil || errors.Is(err, ErrLost) || refused(err) {
 			committed := map[Partition]int64{}
 			for _, c := range commits {
-				if c.err == nil {
+				if c.err == nil || c.stored {
 					committed[c.Partition] = c.offset
 				}
 				if c.overflow {
@@ -86,6 +90,12 @@ func (s *session) commitFinally(holdings []*holding) (map[Partition]int64, error
 	}
 }
 
+// refused reports whether trying again at once would get the same answer.
+func refused(err error) bool {
+	var refusal *kerr.Error
+	return errors.As(err, &refusal) && !refusal.Retriable && !midRebalance(err)
+}
+
 func topicGone(err error) bool {
 	return errors.Is(err, kerr.UnknownTopicID) || errors.Is(err, kerr.UnknownTopicOrPartition)
 }
@@ -99,12 +109,12 @@ func (s *session) logOverflow(c *commit) {
 		"find out why so many keys are waiting", "partition", c.Partition, "limit", s.metadataLimit.Load())
 }
 
-// commit commits the chosen partitions' progress, and returns the first error.
+// commit sends the commits that choose returns, and returns the first error.
 //
 // It builds its own requests. franz-go's would wait out a join and then stamp
 // the new generation on what may by then be another member's partition. Here
 // the generation is read before ownership is, so a stale commit is refused.
-func (s *session) commit(ctx context.Context, chosen func(*holding) bool) ([]*commit, error) {
+func (s *session) commit(ctx context.Context, choose func() []*commit) ([]*commit, error) {
 	select {
 	case s.committer <- struct{}{}:
 		defer func() { <-s.committer }()
@@ -113,57 +123,68 @@ func (s *session) commit(ctx context.Context, chosen func(*holding) bool) ([]*co
 	}
 	for {
 		memberID, generation := s.cl.GroupMetadata()
-		commits := s.positions(s.holdings(chosen))
-		var changed []*commit
-		for _, c := range commits {
-			if !c.stored {
-				changed = append(changed, c)
-			}
-		}
-		s.send(ctx, memberID, generation, changed)
-		if tooLarge, err := s.settle(changed); !tooLarge {
+		commits := choose()
+		s.send(ctx, memberID, generation, commits)
+		if tooLarge, err := s.settle(commits); !tooLarge {
 			return commits, err
 		}
 	}
 }
 
+// positions returns what to commit for each partition that is still ours.
 func (s *session) positions(holdings []*holding) []*commit {
 	var commits []*commit
 	for _, h := range holdings {
-		progress := h.claim.Progress()
-		s.mu.Lock()
-		rewindTo, unproven, inherited := h.rewindTo, h.unproven, h.committed
-		s.mu.Unlock()
-		switch {
-		case h.tenure.Err() != nil, progress == nil && rewindTo < 0:
-			continue
-		case progress == nil:
-			progress = &Checkpoint{Horizon: rewindTo, Epoch: -1}
-		case rewindTo >= 0:
-			progress = &Checkpoint{Horizon: min(rewindTo, progress.Offset()), Epoch: -1}
-		case unproven > 0:
-			commits = append(commits, &commit{Partition: h.Partition, position: inherited, stored: true})
-			continue
+		if c := s.positionOf(h); c != nil {
+			commits = append(commits, c)
 		}
-		c := &commit{Partition: h.Partition, topicID: h.topicID, holding: h, position: position{offset: progress.Offset(), epoch: -1}}
-		progress.Notes = &checkpoint.Notes{}
-		var whole bool
-		c.metadata, whole = checkpoint.Encode(progress, h.log, int(s.metadataLimit.Load()))
-		s.mu.Lock()
-		if rewindTo < 0 {
-			c.epoch = h.epochBefore(c.offset)
-		}
-		c.overflow, c.stored = !whole, c.position == h.committed
-		s.mu.Unlock()
-		commits = append(commits, c)
 	}
 	return commits
+}
+
+func (s *session) positionOf(h *holding) *commit {
+	progress := h.claim.Progress()
+	s.mu.Lock()
+	rewindTo, unproven, logStart, topic, last := h.rewindTo, h.unproven, h.logStart, h.topic, h.lastCommit()
+	s.mu.Unlock()
+	switch {
+	case h.tenure.Err() != nil:
+		return nil
+	case rewindTo >= 0 && progress == nil:
+		progress = &Checkpoint{Horizon: rewindTo, Epoch: -1}
+	case rewindTo >= 0:
+		progress = &Checkpoint{Horizon: min(rewindTo, progress.Offset()), Epoch: -1}
+	case unproven > 0, progress == nil && last.offset >= 0:
+		return last
+	case progress == nil && logStart >= 0:
+		// With no commit, a member that starts at the latest record would skip
+		// whatever is written between this member's stop and its own start.
+		progress = &Checkpoint{Horizon: logStart, Epoch: -1}
+	case progress == nil:
+		return nil
+	}
+	c := &commit{Partition: h.Partition, topicID: topic.ID, holding: h, position: position{offset: progress.Offset(), epoch: -1}}
+	progress.Notes = &checkpoint.Notes{}
+	var whole bool
+	c.metadata, whole = checkpoint.Encode(progress, checkpoint.LogOf(topic.ClusterID, topic.ID), int(s.metadataLimit.Load()))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if rewindTo < 0 {
+		c.epoch = h.epochBefore(c.offset)
+	}
+	c.overflow, c.stored = !whole, c.position == h.committed && !h.inDoubt
+	return c
 }
 
 // send sets each commit's err.
 func (s *session) send(ctx context.Context, memberID string, generation int32, commits []*commit) {
 	if len(commits) == 0 {
 		return
+	}
+	if !slices.ContainsFunc(commits, func(c *commit) bool { return !c.stored }) {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, renewTimeout)
+		defer cancel()
 	}
 	req := kmsg.NewPtrOffsetCommitRequest()
 	req.Group, req.MemberID, req.Generation = s.opts.Group, memberID, generation
@@ -207,15 +228,18 @@ func (s *session) settle(commits []*commit) (tooLarge bool, err error) {
 	for _, c := range commits {
 		switch {
 		case c.err == nil:
-			c.holding.committed = c.position
-			if c.overflow {
+			c.holding.committed, c.holding.committedAt, c.holding.inDoubt = c.position, time.Now(), false
+			if c.overflow && !c.stored {
 				s.counts.overflows.Add(1)
 			}
 		case errors.Is(c.err, kerr.OffsetMetadataTooLarge) && c.metadata != "":
 			s.metadataLimit.Store(min(s.metadataLimit.Load(), int64(len(c.metadata))*3/4))
 			tooLarge = true
+			if c.position == c.holding.committed { // the broker's limit was lowered since it took this one
+				c.holding.committed.metadata, c.holding.inDoubt = "", true
+			}
 		default:
-			c.holding.committed.epoch = unconfirmed
+			c.holding.inDoubt = !c.stored
 			if err == nil || topicGone(err) {
 				err = fmt.Errorf("partition %v: %w", c.Partition, c.err)
 			}
@@ -226,7 +250,3 @@ func (s *session) settle(commits []*commit) (tooLarge bool, err error) {
 	}
 	return tooLarge, err
 }
-
-// unconfirmed is an epoch that no commit has, so that one is sent again after a
-// failure even if progress has gone back to what was last confirmed.
-const unconfirmed = -2

@@ -72,6 +72,8 @@ type Config struct {
 // partitions that stay are handled meanwhile. If one returns an error, panics or
 // outlasts HookTimeout, the member stops gracefully, still commits what is done,
 // and Run returns the error. A failed OnAssigned's partitions are never started.
+// Hooks that come due while a late one still runs wait for it, and are left out
+// if it takes another HookTimeout or the stop runs out of time.
 type Hook func(ctx context.Context, e Event) error
 
 // Protocol is a group protocol.

@@ -108,11 +108,13 @@ func (m *Member) runHook(name string, hook Hook, e Event) bool {
 	if hook == nil {
 		return true
 	}
-	m.hookTurn <- struct{}{}
-	defer func() { <-m.hookTurn }()
 	limit := m.hookEnd
 	if name == "OnSettled" {
 		limit = m.leaveEnd
+	}
+	if !m.awaitHookTurn(limit) {
+		m.fail(fmt.Errorf("the %s hook was not run, because an earlier hook has not returned", name))
+		return false
 	}
 	ctx, cancel := context.WithTimeoutCause(limit, m.cfg.HookTimeout, errors.New("it outlasted Rebalance.HookTimeout"))
 	defer cancel()
@@ -120,7 +122,10 @@ func (m *Member) runHook(name string, hook Hook, e Event) bool {
 	result := make(chan error, 1)
 	go func() {
 		err := errors.New("it called runtime.Goexit")
-		defer func() { result <- err }()
+		defer func() {
+			<-m.hookTurn
+			result <- err
+		}()
 		defer guard.Recover(&err)
 		err = hook(ctx, e)
 	}()
@@ -129,11 +134,35 @@ func (m *Member) runHook(name string, hook Hook, e Event) bool {
 	case err = <-result:
 	case <-ctx.Done():
 		err = context.Cause(ctx)
+		m.hookLate.Store(true)
 	}
 	if err != nil {
 		m.fail(fmt.Errorf("the %s hook failed: %w", name, err))
 	}
 	return err == nil
+}
+
+// awaitHookTurn reports whether it got the turn. A hook that has run out of time
+// may never return, so it is waited for only one more HookTimeout.
+func (m *Member) awaitHookTurn(limit context.Context) bool {
+	select {
+	case m.hookTurn <- struct{}{}:
+		return true
+	default:
+	}
+	for {
+		late := m.hookLate.Load()
+		select {
+		case m.hookTurn <- struct{}{}:
+			return true
+		case <-limit.Done():
+			return false
+		case <-time.After(m.cfg.HookTimeout):
+			if late {
+				return false
+			}
+		}
+	}
 }
 
 func names(holdings []*holding) []Partition {

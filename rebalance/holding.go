@@ -3,10 +3,11 @@ package rebalance
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/keyweir/keyweir/internal/checkpoint"
+	"github.com/keyweir/keyweir/internal/client"
 )
 
 // holding is the member's own record of a partition that it owns. franz-go's
@@ -14,21 +15,31 @@ import (
 // that has moved on succeeds.
 type holding struct {
 	Partition
-	topicID [16]byte
-	log     checkpoint.Log
+	topicID [16]byte // as it was known at the assignment
 	claim   Claim
 	tenure  context.Context // ends when the partition is lost
 	lose    context.CancelCauseFunc
 	gone    chan struct{}
 
 	// Guarded by session.mu.
-	leaving   bool
-	next      int64 // the offset that the next fetch should start at, or -1
-	end       int64
-	unproven  int64 // an inherited horizon not yet seen to be within the log
-	rewindTo  int64 // where the log stopped matching what was read, or -1
-	epochs    []epochRun
-	committed position
+	leaving  bool
+	next     int64 // the offset that the next fetch should start at, or -1
+	end      int64
+	unproven int64 // an inherited horizon not yet seen to be within the log
+	rewindTo int64 // where the log stopped matching what was read, or -1
+	epochs   []epochRun
+	topic    client.Topic // with IDs that the brokers began to give later
+	logStart int64        // where a partition with no commit began, or -1
+
+	committed   position
+	committedAt time.Time // zero for an inherited commit, whose age is unknown
+	inDoubt     bool      // a later commit failed, but may have been stored all the same
+}
+
+// lastCommit returns the last confirmed commit, to be sent again as it is. It
+// runs under the session's lock.
+func (h *holding) lastCommit() *commit {
+	return &commit{Partition: h.Partition, topicID: h.topic.ID, holding: h, position: h.committed, stored: !h.inDoubt}
 }
 
 // position is what is committed for a partition.

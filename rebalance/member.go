@@ -48,7 +48,8 @@ type Member struct {
 	born     time.Time
 	lease    atomic.Int64 // until when, since born, the group cannot have evicted it
 	reflow   chan struct{}
-	hookTurn chan struct{}
+	hookTurn chan struct{} // held until a hook has returned, however late
+	hookLate atomic.Bool   // a hook has run out of time
 	current  atomic.Pointer[session]
 	ran      atomic.Bool
 	joined   atomic.Bool // at least once
@@ -67,7 +68,6 @@ type Member struct {
 	mu       sync.Mutex // guards the fields below
 	topics   map[string]client.Topic
 	startAt  kadm.ListedOffsets // see findStart
-	fetched  map[string]bool    // topics that have delivered a record
 	failures []error
 }
 
@@ -88,7 +88,7 @@ func NewMember(opts Options) (*Member, error) {
 	}
 	m := &Member{
 		opts: opts, cfg: cfg, log: client.Logger(opts.Cluster).With("group", opts.Group), born: time.Now(),
-		reflow: make(chan struct{}, 1), hookTurn: make(chan struct{}, 1), fetched: map[string]bool{},
+		reflow: make(chan struct{}, 1), hookTurn: make(chan struct{}, 1),
 	}
 	m.metadataLimit.Store(checkpoint.MaxSize)
 	return m, nil
@@ -148,6 +148,9 @@ func (m *Member) Run(ctx context.Context, work Work) error {
 
 func (m *Member) prepare(ctx context.Context) (err error) {
 	if m.topics, err = client.Check(ctx, m.admin, m.opts.Topics...); err != nil {
+		return err
+	}
+	if err := client.CheckRead(ctx, m.admin, m.topics); err != nil {
 		return err
 	}
 	m.sessionTimeout = m.findSessionTimeout(ctx)

@@ -90,11 +90,6 @@ func (s *session) accept(h *holding, fetched kgo.FetchPartition) bool {
 	case ok && next >= 0 && fetched.LogStartOffset > next && first > next:
 		s.trimmed(h, next, min(first, fetched.LogStartOffset))
 	}
-	if ok {
-		s.Member.mu.Lock()
-		s.fetched[h.Topic] = true
-		s.Member.mu.Unlock()
-	}
 	return ok
 }
 
@@ -103,17 +98,12 @@ func (s *session) fetchFailed(p Partition, h *holding, err error) {
 		loss  *kgo.ErrDataLoss
 		group *kgo.ErrGroupSession
 	)
-	s.Member.mu.Lock()
-	worked := s.fetched[p.Topic]
-	s.Member.mu.Unlock()
 	switch {
 	case errors.Is(err, context.Canceled), errors.Is(err, kgo.ErrClientClosed), errors.As(err, &group), s.ending.Err() != nil:
 	case errors.As(err, &loss):
 		if h != nil {
 			s.truncated(h, max(0, loss.ResetTo))
 		}
-	case errors.Is(err, kerr.TopicAuthorizationFailed) && !worked:
-		s.fail(client.TopicError(p.Topic, err))
 	default:
 		if errors.Is(err, kerr.UnknownTopicID) {
 			signal(s.recheck)

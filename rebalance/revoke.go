@@ -113,12 +113,12 @@ func (s *session) release(holdings []*holding) {
 	}
 
 	for _, h := range holdings {
+		h.lose(ErrLost) // first, so that no renewal follows the handover
 		h.claim.Close()
 	}
 	s.mu.Lock()
 	for _, h := range holdings {
 		delete(s.owned, h.Partition)
-		h.lose(ErrLost)
 		close(h.gone)
 	}
 	if r := s.round; r != nil {

@@ -85,7 +85,7 @@ func (m *Member) runSession() error {
 	close(s.ready)
 	m.current.Store(s)
 	var loops sync.WaitGroup
-	for _, loop := range []func(){s.poll, s.followFlow, s.commitPeriodically, s.watchLease, s.beatWhileJoining, s.watchTopics} {
+	for _, loop := range []func(){s.poll, s.followFlow, s.commitPeriodically, s.renewCommits, s.watchLease, s.beatWhileJoining, s.watchTopics} {
 		loops.Go(loop)
 	}
 

@@ -34,13 +34,13 @@ func (s *session) lookAtTopics() error {
 	defer cancel()
 	found, err := client.Look(ctx, s.admin, s.opts.Topics...)
 	for name, now := range found {
-		switch known := s.topic(name); {
-		case now.ID != known.ID && known.ID != [16]byte{}:
+		known := s.topic(name)
+		if now.Replaces(known) {
 			s.recreated(name, now.ID)
-		case now.Partitions > known.Partitions:
-			s.Member.mu.Lock()
-			s.topics[name] = now
-			s.Member.mu.Unlock()
+			continue
+		}
+		s.learn(name, now)
+		if now.Partitions > known.Partitions {
 			s.cl.ForceMetadataRefresh()
 		}
 	}
@@ -65,6 +65,9 @@ func (s *session) noteBounds(starts, ends kadm.ListedOffsets) {
 	emptied := map[*holding]int64{}
 	s.mu.Lock()
 	for p, h := range s.owned {
+		if start, ok := starts.Lookup(p.Topic, p.Index); ok && start.Err == nil && h.logStart < 0 {
+			h.logStart = start.Offset
+		}
 		end, ok := ends.Lookup(p.Topic, p.Index)
 		if !ok || end.Err != nil {
 			continue

@@ -1,7 +1,6 @@
 package share
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,17 +29,39 @@ func (m *Member) watch() {
 			m.fetchLog.Do(func() { m.log.Error("cannot consume; trying again", "error", err) })
 		}
 		for name, now := range found {
-			if before, ok := known[name]; ok && before.ID != now.ID {
+			if before, ok := known[name]; ok && now.Replaces(before) {
 				m.log.Error("the topic was deleted and created again: reading the new one", "topic", name)
 				m.cl.PurgeTopicsFromClient(name)
 				m.cl.AddConsumeTopics(name)
 			}
-			known[name] = now
+			known[name] = now.Or(known[name])
 		}
 		limitCheck.Do(func() { m.followLimit(ctx) })
 	}
 	look()
+	m.checkPermissions(known)
 	client.Every(m.life, watchInterval, look)
+}
+
+// checkPermissions stops a member that starts without Read on its group or its
+// topics. A refusal after this is logged and waited out.
+func (m *Member) checkPermissions(topics map[string]client.Topic) {
+	if err := client.CheckRead(m.stop, m.cl, topics); err != nil {
+		m.fail(err)
+		return
+	}
+	ctx, cancel := context.WithTimeout(m.stop, 10*time.Second)
+	defer cancel()
+	// A heartbeat from a member that never joined changes nothing, and brokers
+	// check the permission before they look for the member.
+	req := kmsg.ShareGroupHeartbeatRequest{GroupID: m.opts.Group, MemberID: "keyweir-permission-check", MemberEpoch: 1}
+	resp, err := req.RequestWith(ctx, m.cl)
+	if err == nil {
+		err = kerr.ErrorForCode(resp.ErrorCode)
+	}
+	if errors.Is(err, kerr.GroupAuthorizationFailed) {
+		m.fail(fmt.Errorf("group %q is forbidden: grant this login Read on it: %w", m.opts.Group, err))
+	}
 }
 
 // followLimit keeps the last known limit if the brokers do not say.
@@ -58,14 +79,10 @@ func (m *Member) followLimit(ctx context.Context) {
 
 func (m *Member) fetchFailed(e kgo.FetchError) {
 	m.mu.Lock()
-	starting := !m.worked
+	starting := !m.worked && m.lastFetch.Load() == nil
 	m.mu.Unlock()
 	switch err := e.Err; {
 	case errors.Is(err, context.Canceled), errors.Is(err, kgo.ErrClientClosed), m.stop.Err() != nil:
-	case starting && errors.Is(err, kerr.TopicAuthorizationFailed):
-		m.fail(client.TopicError(cmp.Or(e.Topic, m.opts.Topics[0]), err))
-	case starting && errors.Is(err, kerr.GroupAuthorizationFailed):
-		m.fail(fmt.Errorf("group %q is forbidden: grant this login Read on it: %w", m.opts.Group, err))
 	case starting && errors.Is(err, kerr.GroupMaxSizeReached):
 		m.fail(fmt.Errorf("group %q is full: run fewer members with more Concurrency, or raise group.share.max.size: %w", m.opts.Group, err))
 	case e.Topic != "" && (errors.Is(err, kerr.CorruptMessage) || !errors.As(err, new(*kerr.Error))):
