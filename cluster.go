@@ -41,7 +41,8 @@ type Cluster struct {
 	Propagator propagation.TextMapPropagator
 
 	// Options are extra franz-go options, such as [kgo.ClientID] or [kgo.Rack].
-	// They cannot break a promise: where keyweir depends on a setting, its own
-	// value wins or the option is refused by name.
+	// Each applies to the clients that it concerns. One for a setting that
+	// keyweir manages, such as a group option or a fetch size, is refused by
+	// name, with the keyweir setting to use instead.
 	Options []kgo.Opt
 }

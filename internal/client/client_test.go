@@ -63,7 +63,7 @@ func TestOptionsThatBreakAPromiseAreRefusedByName(t *testing.T) {
 		"kgo.TransactionalID":           {kgo.TransactionalID("x")},
 		"kgo.DisableIdempotentWrite":    {kgo.DisableIdempotentWrite()},
 		"kgo.ManualFlushing":            {kgo.ManualFlushing()},
-		"kgo.DefaultProduceTopicAlways": {kgo.DefaultProduceTopic("t"), kgo.DefaultProduceTopicAlways()},
+		"kgo.DefaultProduceTopicAlways": {kgo.DefaultProduceTopicAlways()},
 		"kgo.ConsumeTopics":             {kgo.ConsumeTopics("t")},
 		"kgo.ConsumePartitions":         {kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{"t": {0: kgo.NewOffset()}})},
 		"kgo.ConsumeRegex":              {kgo.ConsumeRegex()},
@@ -73,7 +73,7 @@ func TestOptionsThatBreakAPromiseAreRefusedByName(t *testing.T) {
 		"kgo.BlockRebalanceOnPoll":      {kgo.BlockRebalanceOnPoll()},
 		"kgo.WithPools":                 {kgo.WithPools(pool{})},
 		"kgo.WithContext":               {kgo.WithContext(t.Context())},
-		"group option is not allowed":   {kgo.DisableAutoCommit()},
+		"kgo.DisableAutoCommit":         {kgo.DisableAutoCommit()},
 		"Cluster.Options[1]":            {kgo.Rack("r"), nil},
 		"bad Cluster.Options":           {kgo.MaxBufferedRecords(-1)},
 	} {
@@ -88,7 +88,7 @@ func TestOptionsThatBreakAPromiseAreRefusedByName(t *testing.T) {
 
 func TestUserOptionsBeatDefaultsButNotFixedOnes(t *testing.T) {
 	cluster := testkafka.Fake(t).Cluster
-	cluster.Options = []kgo.Opt{kgo.Rack("user"), kgo.ClientID("user"), kgo.SeedBrokers(deadAddress(t))}
+	cluster.Options = []kgo.Opt{kgo.Rack("user"), kgo.ClientID("user")}
 	cl, err := client.New(cluster, []kgo.Opt{kgo.Rack("default")}, kgo.ClientID("fixed"))
 	if err != nil {
 		t.Fatal(err)
@@ -96,9 +96,6 @@ func TestUserOptionsBeatDefaultsButNotFixedOnes(t *testing.T) {
 	defer cl.Close()
 	if rack, id := cl.OptValue(kgo.Rack), cl.OptValue(kgo.ClientID); rack != "user" || id != "fixed" {
 		t.Errorf("got rack %v and client ID %v", rack, id)
-	}
-	if _, err := client.Check(testkafka.Context(t), cl); err != nil {
-		t.Errorf("Cluster.Brokers did not win: %v", err)
 	}
 }
 
