@@ -1,9 +1,13 @@
 package keyweir
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
+	"reflect"
+
+	"github.com/keyweir/keyweir/internal/jsonread"
 )
 
 // A Codec turns values into record bytes and back. It sees the headers both
@@ -29,7 +33,13 @@ var (
 	ErrUnavailable = errors.New("dependency unavailable")
 )
 
-// JSON returns the default codec, which uses [encoding/json].
+// JSON returns the default codec, which uses [encoding/json]. Decoding ignores
+// unknown fields and a byte-order mark.
+//
+// It takes a value out of Kafka Connect's envelope, {"schema":…,"payload":…},
+// unless V holds the envelope itself: a map, any, or a struct for those members.
+// It refuses two things that would otherwise become a zero V: null, unless V can
+// be nil, and a Debezium change event, if V is only the row.
 func JSON[V any]() Codec[V] { return jsonCodec[V]{} }
 
 type jsonCodec[V any] struct{}
@@ -40,13 +50,15 @@ func (jsonCodec[V]) Encode(_ context.Context, value V, headers Headers) ([]byte,
 }
 
 func (jsonCodec[V]) Decode(_ context.Context, data []byte, _ Headers) (V, error) {
-	var value V
-	err := json.Unmarshal(data, &value)
-	return value, err
+	return jsonread.Value[V](data)
 }
 
-// Raw returns the codec that passes bytes through without copying them. A nil
-// slice is sent as an empty value, not as a tombstone.
+func (jsonCodec[V]) validate() error {
+	return cmp.Or(jsonread.CheckType(reflect.TypeFor[V]()), jsonread.CheckExported(reflect.TypeFor[V]()))
+}
+
+// Raw returns the codec that passes bytes through as they are. A nil slice is
+// sent as an empty value, not as a tombstone.
 func Raw() Codec[[]byte] { return rawCodec{} }
 
 type rawCodec struct{}

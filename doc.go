@@ -24,7 +24,8 @@
 //	)
 //
 // Values are JSON unless [Topic.WithCodec] says otherwise. Someone else's topic
-// is declared with [ExternalTopic] or [RawTopic].
+// is declared with [ExternalTopic] or [RawTopic], and may be in Kafka Connect's
+// envelope.
 //
 // # Send
 //
@@ -51,6 +52,7 @@
 //   - [github.com/keyweir/keyweir/consumer]: handlers, retries, dead letters, batches and health.
 //   - [github.com/keyweir/keyweir/rebalance]: a consumer group's settings and hooks.
 //   - [github.com/keyweir/keyweir/share]: a share group's settings.
+//   - [github.com/keyweir/keyweir/debezium]: Debezium's change events.
 //   - [github.com/keyweir/keyweir/keyweirtest]: tests for your service, with no Docker.
 //   - The packages under codec: Protobuf, Avro and Schema Registry.
 //

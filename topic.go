@@ -87,8 +87,9 @@ func (t Topic[K, V]) IDOf(value V) (id K, ok bool) {
 
 var legalTopicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
 
-// Validate reports what is wrong with the description. Producers and consumers
-// call it for you.
+// Validate reports what is wrong with the description, such as a value type
+// that the JSON codec could send but never read. Producers and consumers call
+// it for you.
 func (t Topic[K, V]) Validate() error {
 	switch {
 	case t.name == "":
@@ -101,6 +102,14 @@ func (t Topic[K, V]) Validate() error {
 		return fmt.Errorf("topic %q has a nil idOf function: give one, or use keyweir.ExternalTopic", t.name)
 	case t.codec == nil:
 		return fmt.Errorf("topic %q has a nil codec", t.name)
+	}
+	if err := t.entity.Validate(); err != nil {
+		return fmt.Errorf("topic %q: %w", t.name, err)
+	}
+	if codec, ok := t.codec.(jsonCodec[V]); ok {
+		if err := codec.validate(); err != nil {
+			return fmt.Errorf("topic %q: %w", t.name, err)
+		}
 	}
 	return nil
 }

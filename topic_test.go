@@ -1,8 +1,10 @@
 package keyweir_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/keyweir/keyweir"
 	"github.com/keyweir/keyweir/keying"
@@ -49,5 +51,52 @@ func TestWithChangesOnlyTheCopy(t *testing.T) {
 func TestRawTopicIsExternalAndUndecoded(t *testing.T) {
 	if topic := keyweir.RawTopic("t"); !topic.External() || topic.Codec() != keyweir.Raw() {
 		t.Errorf("got %+v", topic)
+	}
+}
+
+type (
+	tree struct {
+		Children []*tree
+		Extra    map[string]any
+		Skipped  fmt.Stringer `json:"-"`
+		At       time.Time
+		_        error
+	}
+	// decodesItself could fill in its interface.
+	decodesItself struct{ Event fmt.Stringer }
+	hidden        struct{ N int }
+)
+
+func (*decodesItself) UnmarshalJSON([]byte) error { return nil }
+
+func validate[V any]() error { return keyweir.ExternalTopic[V]("t", Account).Validate() }
+
+func TestValidateRefusesTypesThatJSONSendsAndCannotRead(t *testing.T) {
+	for want, err := range map[string]error{
+		"interface type fmt.Stringer": validate[fmt.Stringer](),
+		"into []error[], which":       validate[[]error](),
+		".Causes[].Err, which": validate[*struct {
+			Causes map[string]struct{ Err error }
+		}](),
+		".Stringer, which":             validate[struct{ fmt.Stringer }](),
+		"embedded pointer":             validate[struct{ *hidden }](),
+		"export its fields":            validate[struct{ id string }](),
+		`entity "e": JSON cannot be`:   keyweir.ExternalTopic[Payment]("t", keying.JSON[fmt.Stringer]("e")).Validate(),
+		"keying.Custom both functions": keyweir.ExternalTopic[Payment]("t", keying.Custom[int]("e", nil, nil)).Validate(),
+	} {
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestValidateAcceptsTypesThatDecode(t *testing.T) {
+	for i, err := range []error{
+		validate[any](), validate[tree](), validate[[]decodesItself](), validate[struct{ hidden }](), validate[struct{}](), validate[time.Time](),
+		keyweir.ExternalTopic[fmt.Stringer]("t", Account).WithCodec(ofType[fmt.Stringer]{}).Validate(),
+	} {
+		if err != nil {
+			t.Errorf("case %d: %v", i, err)
+		}
 	}
 }

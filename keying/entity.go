@@ -20,10 +20,23 @@ type Entity[K any] struct {
 	name   string
 	encode func(K) ([]byte, error)
 	decode func([]byte) (K, error)
+	flaw   error // why K does not suit the encoding
 }
 
 // Name returns the entity's name. It appears in messages, and never in keys.
 func (e Entity[K]) Name() string { return e.name }
+
+// Validate reports why the entity cannot be used, such as an ID type that its
+// keys could never be read into. A topic's Validate calls it.
+func (e Entity[K]) Validate() error {
+	switch {
+	case e.encode == nil:
+		return errUnset
+	case e.flaw != nil:
+		return fmt.Errorf("keying: entity %q: %w", e.name, e.flaw)
+	}
+	return nil
+}
 
 // Encode returns the record key of id, in a slice that the caller owns. It
 // refuses an empty ID with [ErrEmptyID].
@@ -57,7 +70,8 @@ func (e Entity[K]) Decode(key []byte) (K, error) {
 
 // String returns an entity whose key is the bytes of its ID, as Java's
 // StringSerializer writes them. Only "" is empty: spaces and letter case are part
-// of an ID. Decode accepts any key, and gives "" for a missing one.
+// of an ID. Decode accepts any key, and gives its bytes as they are. For a string
+// that Kafka Connect wrote as JSON, use [JSON].
 func String[K ~string](name string) Entity[K] {
 	return Entity[K]{
 		name:   name,

@@ -2,8 +2,10 @@ package keying
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
+	"reflect"
+
+	"github.com/keyweir/keyweir/internal/jsonread"
 )
 
 // JSON returns an entity whose key is its ID as compact JSON, for IDs with
@@ -14,27 +16,26 @@ import (
 // An ID is empty when its JSON holds no number, no boolean and no text: null,
 // "", {} and {"tenant":"","order":""} are empty, and {"shard":0} is not. Text
 // that is not UTF-8 is refused, because JSON would give different IDs one key.
+//
+// Decode also reads a key in Kafka Connect's envelope, {"schema":…,"payload":…},
+// as Debezium writes it. Spaces, a byte-order mark, and the order and letter case
+// of a struct's fields do not matter. It refuses a key that the ID would not hold
+// exactly: one with a missing, unknown or repeated field, a null in place of a
+// value, or a number that does not fit.
 func JSON[K any](name string) Entity[K] {
 	return Entity[K]{
 		name:   name,
 		encode: func(id K) ([]byte, error) { return encodeJSON(id) },
-		decode: func(key []byte) (K, error) {
-			var id K
-			err := json.Unmarshal(bytes.Clone(key), &id) // An UnmarshalJSON method sees these bytes.
-			return id, err
-		},
+		decode: jsonread.Key[K],
+		flaw:   jsonread.CheckType(reflect.TypeFor[K]()),
 	}
 }
 
 func encodeJSON(id any) ([]byte, error) {
-	var buf bytes.Buffer
-	enc := json.NewEncoder(&buf)
-	enc.SetEscapeHTML(false)
-	if err := enc.Encode(id); err != nil {
+	key, err := jsonread.Marshal(id)
+	if err != nil {
 		return nil, err
 	}
-	key := bytes.TrimSuffix(buf.Bytes(), []byte("\n"))
-
 	empty := true
 	for i := 0; i < len(key); i++ {
 		switch key[i] {
