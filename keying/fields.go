@@ -1,7 +1,6 @@
 package keying
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -10,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/keyweir/keyweir/internal/jsonread"
 )
 
 const (
@@ -51,6 +52,7 @@ type fields struct {
 	byPath      map[string]*field
 	values      int64 // JSON objects read
 	limited     bool
+	inEnvelope  bool   // The value being read is in Kafka Connect's envelope.
 	path, key   []byte // scratch
 }
 
@@ -94,8 +96,9 @@ func (f *fields) add(value []byte) {
 	if len(value) > 5 && value[0] == 0 {
 		value = value[5:]
 	}
-	value = bytes.TrimSpace(bytes.TrimPrefix(value, []byte("\uFEFF")))
-	if len(value) == 0 || value[0] != '{' || !json.Valid(value) {
+	value = jsonread.Trim(value)
+	_, f.inEnvelope = jsonread.Payload(value)
+	if !f.inEnvelope && (len(value) == 0 || value[0] != '{' || !json.Valid(value)) {
 		return
 	}
 	f.values++
@@ -106,6 +109,9 @@ func (f *fields) add(value []byte) {
 func (f *fields) walk(object gjson.Result, depth int) {
 	parent := len(f.path)
 	object.ForEach(func(name, value gjson.Result) bool {
+		if f.inEnvelope && depth == 1 && name.Str == "schema" && f.discover {
+			return true // It describes the data, and holds no ID.
+		}
 		if parent+len(name.Str) > maxPathBytes {
 			f.limited = f.limited || f.discover
 			return true

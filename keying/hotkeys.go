@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"hash/maphash"
 	"slices"
+
+	"github.com/keyweir/keyweir/internal/jsonread"
 )
 
 const (
@@ -17,6 +19,9 @@ const (
 type HotKey struct {
 	// Key is the key, cut to 256 bytes. It may be binary: escape it for display.
 	Key []byte
+	// Payload is the part that tells keys in Kafka Connect's envelope apart, cut to
+	// 256 bytes. It is nil for any other key.
+	Payload []byte
 	// Size is the key's length before it was cut.
 	Size int
 	// Partition is where the key was last seen.
@@ -54,6 +59,8 @@ func (h *hotKeys) add(key []byte, partition int) {
 			k = new(HotKey)
 		}
 		k.Key, k.Size = append(k.Key[:0], key[:min(len(key), keptKeyBytes)]...), len(key)
+		payload, _ := jsonread.Payload(jsonread.Trim(key))
+		k.Payload = bytes.Clone(payload[:min(len(payload), keptKeyBytes)])
 		h.counts[id] = k
 	}
 	k.Records++
@@ -79,7 +86,7 @@ func (h *hotKeys) top(total int64) []HotKey {
 	})
 	keys = slices.Clone(keys[:min(len(keys), reportedKeys)])
 	for i := range keys {
-		keys[i].Key = bytes.Clone(keys[i].Key)
+		keys[i].Key, keys[i].Payload = bytes.Clone(keys[i].Key), bytes.Clone(keys[i].Payload)
 		keys[i].Share = float64(keys[i].Records) / float64(total)
 	}
 	return keys

@@ -1,12 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/keyweir/keyweir/cmd/keyweir/internal/inspect"
 	"github.com/keyweir/keyweir/keying"
@@ -84,21 +86,16 @@ func (c *keysCommand) print(out *output, r *inspect.KeysReport) {
 		return
 	}
 	out.printf("Topic %s: sampled %s of %s records %s. Skew %.2f.\n\n", c.Topic, digits(r.Records), digits(r.Offsets), window, r.Skew)
+	if r.OddTimestamps {
+		out.printf("Some timestamps are missing or far from the present, so the sample is from the whole topic and not from a stretch of time.\n\n")
+	}
 	rows := []string{"PARTITION\tRECORDS\tSHARE\tBYTES\t"}
 	largest := slices.Max(r.Loads)
 	for p, load := range r.Loads {
 		rows = append(rows, fmt.Sprintf("%d\t%s\t%s\t%s\t%s", p, digits(load), percent(load, r.Records), digits(r.Bytes[p]), bar(load, largest)))
 	}
 	out.table(rows)
-	if len(r.HotKeys) > 0 && r.HotKeys[0].Share < noticeableShare {
-		out.printf("\nNo key is hot: each has less than 0.1%% of the records.\n")
-	} else if len(r.HotKeys) > 0 {
-		rows = []string{"\nHOT KEY\tRECORDS\tSHARE\tPARTITION"}
-		for _, k := range r.HotKeys {
-			rows = append(rows, fmt.Sprintf("%s\t%s\t%s\t%d", show(k.Key, keyWidth), digits(k.Records), percent(k.Records, r.Records), k.Partition))
-		}
-		out.table(rows)
-	}
+	printHotKeys(out, r)
 	out.printf("\n%s\n", describeWriters(r))
 	if r.Keyless > 0 {
 		out.printf("%s of the records have no key.\n", percent(r.Keyless, r.Records))
@@ -108,6 +105,60 @@ func (c *keysCommand) print(out *output, r *inspect.KeysReport) {
 			percent(r.Sampled-r.Records, r.Sampled))
 	}
 	c.printPredictions(out, r)
+}
+
+func printHotKeys(out *output, r *inspect.KeysReport) {
+	if len(r.HotKeys) == 0 {
+		return
+	}
+	if r.HotKeys[0].Share < noticeableShare {
+		out.printf("\nNo key is hot: each has less than 0.1%% of the records.\n")
+		return
+	}
+	rows := []string{"\nHOT KEY\tRECORDS\tSHARE\tPARTITION"}
+	for i, label := range keyLabels(r.HotKeys) {
+		k := r.HotKeys[i]
+		rows = append(rows, fmt.Sprintf("%s\t%s\t%s\t%d", label, digits(k.Records), percent(k.Records, r.Records), k.Partition))
+	}
+	out.table(rows)
+	if slices.ContainsFunc(r.HotKeys, func(k keying.HotKey) bool { return k.Payload != nil }) {
+		out.printf("A key in Kafka Connect's envelope is shown as its payload.\n")
+	}
+}
+
+// keyLabels shows the part of each key that differs: it leaves out Connect's
+// envelope, and the start of a long key if another has the same start.
+func keyLabels(keys []keying.HotKey) []string {
+	texts := make([]string, len(keys))
+	for i, k := range keys {
+		texts[i] = cmp.Or(string(k.Payload), string(k.Key))
+	}
+	labels := make([]string, len(keys))
+	for i, text := range texts {
+		shared := 0
+		for _, other := range texts {
+			if other != text {
+				shared = max(shared, commonPrefix(text, other))
+			}
+		}
+		if shared < keyWidth {
+			labels[i] = show(text, keyWidth)
+			continue
+		}
+		from := shared - keyWidth/2
+		for from < shared && !utf8.RuneStart(text[from]) {
+			from++
+		}
+		labels[i] = "..." + show(text[from:], keyWidth)
+	}
+	return labels
+}
+
+func commonPrefix(a, b string) (n int) {
+	for n < min(len(a), len(b)) && a[n] == b[n] {
+		n++
+	}
+	return n
 }
 
 func (c *keysCommand) printPredictions(out *output, r *inspect.KeysReport) {
@@ -141,7 +192,8 @@ func (c *keysCommand) printPredictions(out *output, r *inspect.KeysReport) {
 	}
 	if len(r.HotKeys) > 0 && r.HotKeys[0].Share*float64(len(r.Loads)) > 1 {
 		hot := r.HotKeys[0]
-		out.printf("\nKey %s alone is %s of the traffic, and more partitions cannot split a key.\n", show(hot.Key, keyWidth), percent(hot.Records, r.Records))
+		out.printf("\nKey %s alone is %s of the traffic, and more partitions cannot split a key.\n",
+			keyLabels(r.HotKeys)[0], percent(hot.Records, r.Records))
 	}
 	if slices.ContainsFunc(shown, func(f keying.Candidate) bool {
 		return f.Records >= r.Records*9/10 && f.Records > 0 && f.Skew < noticeableSkew
@@ -177,7 +229,10 @@ func (c *keysCommand) document(r *inspect.KeysReport) object {
 		partitions = append(partitions, object{"partition": p, "records": load, "bytes": r.Bytes[p]})
 	}
 	for _, k := range r.HotKeys {
-		hotKeys = append(hotKeys, object{"key": inspect.Bytes(k.Key), "key_size": k.Size, "partition": k.Partition, "records": k.Records, "share": k.Share})
+		hotKeys = append(hotKeys, object{
+			"key": inspect.Bytes(k.Key), "key_size": k.Size, "payload": inspect.Bytes(k.Payload),
+			"partition": k.Partition, "records": k.Records, "share": k.Share,
+		})
 	}
 	for _, f := range r.Candidates {
 		fields = append(fields, object{"field": f.Field, "records": f.Records, "distinct": f.Distinct, "skew": f.Skew, "loads": f.Loads})
@@ -191,7 +246,8 @@ func (c *keysCommand) document(r *inspect.KeysReport) object {
 		since = &r.Since
 	}
 	return object{
-		"topic": c.Topic, "since": since, "window_offsets": r.Offsets, "records": r.Records, "keyless": r.Keyless,
+		"topic": c.Topic, "since": since, "odd_timestamps": r.OddTimestamps,
+		"window_offsets": r.Offsets, "records": r.Records, "keyless": r.Keyless,
 		"skew": r.Skew, "partitions": partitions, "hot_keys": hotKeys,
 		"writers": object{"partitioners": writers, "ambiguous": r.Writers.Ambiguous, "unexplained": r.Writers.Unexplained},
 		"prediction": object{

@@ -166,3 +166,59 @@ func TestReadsEndWhereTheLastOffsetsHoldNoRecord(t *testing.T) {
 	}
 	testkafka.Eventually(t, "the abort marker", func() bool { return strings.Contains(k.run(0, "keys", topic).stdout, "sampled 1 of 3") })
 }
+
+func TestKeysShowsThePartOfAKeyThatDiffers(t *testing.T) {
+	t.Parallel()
+	k := newTool(t)
+	topic := k.Topic(1)
+	schema := `{"schema":{"type":"struct","name":"` + strings.Repeat("n", 300) + `"},"payload":`
+	prefix := strings.Repeat("é", 50)
+	k.Produce(keyed(topic, keying.Java, 1, schema+`{"id":41}}`, schema+`{"after":{"id":41}}}`), keyed(topic, keying.Java, 1, schema+`{"id":42}}`, ""),
+		keyed(topic, keying.Java, 1, prefix+"-north", ""), keyed(topic, keying.Java, 1, prefix+"-south", ""))
+
+	text := k.run(0, "keys", topic).stdout
+	mustHold(t, text, `{"id":41}`, `{"id":42}`, "shown as its payload", "...é", "é-north", "é-south", "payload.after.id")
+	if strings.Contains(text, "schema") {
+		t.Errorf("the schema is shown:\n%s", text)
+	}
+	mustHold(t, k.run(0, "keys", topic, "--json").stdout, `"payload":"{\"id\":42}"`, `"payload":null`)
+}
+
+func TestOddTimestampsDoNotMisleadKeys(t *testing.T) {
+	t.Parallel()
+	k := newTool(t)
+	now := time.Now()
+	for name, odd := range map[string]time.Time{
+		"-1": time.UnixMilli(-1), "0": time.UnixMilli(0), "seconds": time.UnixMilli(now.Unix()), "far future": now.AddDate(200, 0, 0),
+	} {
+		// The busy partition's writer stamps its records wrongly.
+		topic := k.Topic(2, "retention.ms=-1", "message.timestamp.after.max.ms=9223372036854775807")
+		var records []*kgo.Record
+		for range 200 {
+			records = append(records, &kgo.Record{Topic: topic, Timestamp: odd})
+		}
+		for range 10 {
+			records = append(records, &kgo.Record{Topic: topic, Partition: 1, Timestamp: now})
+		}
+		k.Produce(records...)
+		check := func(want string, args ...string) {
+			t.Helper()
+			t.Log(name, args)
+			mustHold(t, k.run(exitOverLimit, append([]string{"keys", topic, "--max-skew", "2"}, args...)...).stdout, want, "Some timestamps are")
+		}
+		check("sampled 210 of 210 records in the topic. Skew 20.00", "--since", "10m")
+		k.deleteBelow(topic, 100) // Retention makes the window start at that partition's first record.
+		check("sampled 110 of 110 records in the topic. Skew 10.00")
+		mustHold(t, k.run(0, "keys", topic, "--json").stdout, `"odd_timestamps":true`, `"since":null`)
+	}
+}
+
+func TestKeysLeavesOutRecordsBeforeSince(t *testing.T) {
+	t.Parallel()
+	k := newTool(t)
+	topic := k.Topic(2)
+	old := time.Now().Add(-2 * time.Hour)
+	k.Produce(&kgo.Record{Topic: topic, Timestamp: old}, &kgo.Record{Topic: topic, Partition: 1, Timestamp: old})
+	k.Produce(&kgo.Record{Topic: topic})
+	mustHold(t, k.run(0, "keys", topic, "--since", "1h").stdout, "sampled 1 of 1 records since")
+}

@@ -15,8 +15,6 @@ import (
 )
 
 const (
-	// enoughTraffic is how many records make a window wide enough.
-	enoughTraffic = 10_000
 	// A partition's sample comes in up to maxSlices slices, so that one burst
 	// does not pass for the whole window. Each slice costs a fetch.
 	maxSlices, minSlice = 64, 500
@@ -43,6 +41,9 @@ type KeysReport struct {
 	keying.Report
 	// Since is where the window starts, or zero if it is the whole topic.
 	Since time.Time
+	// OddTimestamps is set if the window is the whole topic because the records'
+	// timestamps could not place it.
+	OddTimestamps bool
 	// Offsets is the size of the window, and Sampled how much of it was read.
 	// Records is lower than Sampled where offsets hold no record.
 	Offsets, Sampled int64
@@ -75,6 +76,10 @@ func (c *Conn) Keys(ctx context.Context, q KeysQuery) (*KeysReport, error) {
 		return nil, err
 	}
 	window, since, err := c.window(ctx, log, q.Since)
+	if errors.Is(err, errOddTimestamp) {
+		window, since, err = log.spans, time.Time{}, nil
+		report.OddTimestamps = true
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -125,70 +130,4 @@ func slice(s span, fraction float64) []span {
 		parts[i] = span{from, from + quota*(i+1)/n - quota*i/n}
 	}
 	return parts
-}
-
-// window returns each partition's offsets in one stretch of time, and its start.
-func (c *Conn) window(ctx context.Context, log *topicLog, since time.Time) ([]span, time.Time, error) {
-	starts := []time.Time{since}
-	if now := time.Now(); since.IsZero() {
-		starts = []time.Time{now.Add(-time.Hour), now.AddDate(0, 0, -1), now.AddDate(0, 0, -7), {}}
-	}
-	var spans []span
-	var err error
-	for _, since = range starts {
-		if spans, err = c.spansSince(ctx, log, since); err != nil {
-			return nil, since, err
-		}
-		if totalSize(spans) >= enoughTraffic {
-			break
-		}
-	}
-
-	// Retention by size keeps less time of a busy partition than of a quiet one,
-	// which would hide the skew. So the window starts where the busy ones do.
-	var largest int64
-	for _, s := range spans {
-		largest = max(largest, s.size())
-	}
-	kept := since
-	for p, s := range spans {
-		if s.from == 0 || s.from > log.spans[p].from || s.size() < largest/4 {
-			continue
-		}
-		first, err := c.first(ctx, log, int32(p), s)
-		if err != nil {
-			return nil, since, err
-		}
-		if first != nil && first.Timestamp.After(kept) {
-			kept = first.Timestamp
-		}
-	}
-	if kept.After(since) {
-		spans, err = c.spansSince(ctx, log, kept)
-	}
-	return spans, kept, err
-}
-
-func (c *Conn) spansSince(ctx context.Context, log *topicLog, since time.Time) ([]span, error) {
-	if since.UnixMilli() <= 0 {
-		return log.spans, nil
-	}
-	starts, err := log.offsets(c.admin.ListOffsetsAfterMilli(ctx, since.UnixMilli(), log.name))
-	if err != nil {
-		return nil, err
-	}
-	spans := make([]span, len(starts))
-	for p, whole := range log.spans {
-		spans[p] = span{max(starts[p], whole.from), whole.to}
-	}
-	return spans, nil
-}
-
-// first returns the first record of a span, or nil if it has none.
-func (c *Conn) first(ctx context.Context, log *topicLog, partition int32, s span) (first *kgo.Record, err error) {
-	err = c.read(ctx, log, partition, s, func(r *kgo.Record) error {
-		first = r
-		return errEnough
-	})
-	return first, err
 }

@@ -5,6 +5,8 @@ import (
 	"hash/maphash"
 	"math"
 	"slices"
+
+	"github.com/keyweir/keyweir/internal/timestamp"
 )
 
 // keyOrder follows the waiting letters of one key through the planning scan.
@@ -88,10 +90,27 @@ func (k keyOrder) sort(letters []*Letter) {
 		case !k.incomparable:
 			rank[l] = l.Origin.Offset
 		case i > 0 && letters[i-1].Partition == l.Partition:
-			rank[l] = max(l.Timestamp.UnixMilli(), rank[letters[i-1]])
+			rank[l] = rank[letters[i-1]]
+			if timestamp.Plausible(l.Timestamp) {
+				rank[l] = max(rank[l], l.Timestamp.UnixMilli())
+			}
 		default:
-			rank[l] = l.Timestamp.UnixMilli()
+			rank[l] = firstTime(letters[i:])
 		}
 	}
 	slices.SortStableFunc(letters, func(a, b *Letter) int { return cmp.Compare(rank[a], rank[b]) })
+}
+
+// firstTime returns the first real time among the letters in the partition of
+// letters[0], or 0. Letters without one stay beside their neighbours.
+func firstTime(letters []*Letter) int64 {
+	for _, l := range letters {
+		if l.Partition != letters[0].Partition {
+			break
+		}
+		if timestamp.Plausible(l.Timestamp) {
+			return l.Timestamp.UnixMilli()
+		}
+	}
+	return 0
 }
