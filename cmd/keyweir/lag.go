@@ -96,7 +96,11 @@ func printTopicLag(out *output, t inspect.TopicLag, share bool) {
 			done += "+"
 		}
 		if h := p.Held; h != nil {
-			held = fmt.Sprintf("%d\t%v\t%s", h.Offset, time.Duration(h.AgeSeconds)*time.Second, showNullable(h.Key, keyWidth))
+			age := "-"
+			if h.AgeSeconds != nil {
+				age = (time.Duration(*h.AgeSeconds) * time.Second).String()
+			}
+			held = fmt.Sprintf("%d\t%s\t%s", h.Offset, age, showNullable(h.Key, keyWidth))
 		}
 		rows = append(rows, fmt.Sprintf("%d\t%s\t%d\t%s\t%s\t%s\t%s", p.Partition, known(p.Committed), p.End, digits(p.Lag), done, held, owners(p.Owners)))
 		if p.Deleted > 0 {

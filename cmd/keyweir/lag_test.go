@@ -10,7 +10,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/keyweir/keyweir/internal/checkpoint"
 	"github.com/keyweir/keyweir/internal/client"
@@ -85,13 +84,7 @@ func TestLagOfAShareGroup(t *testing.T) {
 	t.Parallel()
 	k := newTool(t)
 	topic, group, ctx := k.Topic(1), testkafka.Name("group"), testkafka.Context(t)
-	alter := kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
-		ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: group,
-		Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: "share.auto.offset.reset", Value: new("earliest")}},
-	}}}
-	if _, err := alter.RequestWith(ctx, k.Client); err != nil {
-		t.Fatal(err)
-	}
+	k.configureGroup(group, "share.auto.offset.reset", "earliest")
 	for i := range 10 {
 		k.Produce(keyed(topic, keying.Java, 1, fmt.Sprint("k", i), ""))
 	}

@@ -82,7 +82,8 @@ func (c *listCommand) Run(ctx context.Context, conn *inspect.Conn, out *output) 
 	causes := map[cause]int64{}
 	rows := []string{c.header()}
 	errLimit := errors.New("limit reached")
-	err := conn.Letters(ctx, string(c.Topic), c.Filter.filter(), func(l *inspect.Letter) error {
+	query := inspect.ListQuery{Topic: string(c.Topic), Filter: c.Filter.filter(), Originals: c.ShowKeys || c.ShowValues}
+	undated, err := conn.Letters(ctx, query, func(l *inspect.Letter) error {
 		total++
 		if out.json {
 			if err := out.printJSON(c.document(l)); err != nil || total < limit {
@@ -105,6 +106,7 @@ func (c *listCommand) Run(ctx context.Context, conn *inspect.Conn, out *output) 
 		rows = rows[:0]
 		return out.Flush()
 	})
+	noteUndated(out, undated)
 	switch {
 	case errors.Is(err, errLimit):
 		return nil
@@ -120,6 +122,12 @@ func (c *listCommand) Run(ctx context.Context, conn *inspect.Conn, out *output) 
 	}
 	printCauses(out, causes, total)
 	return nil
+}
+
+func noteUndated(out *output, letters int64) {
+	if letters > 0 {
+		out.note("--since and --until left out the letters whose timestamps are no real time: %s.", digits(letters))
+	}
 }
 
 func (c *listCommand) header() string {
@@ -138,12 +146,19 @@ func (c *listCommand) row(l *inspect.Letter) string {
 	if l.Origin.Topic != "" {
 		origin = fmt.Sprintf("%s/%s@%s", show(l.Origin.Topic, 256), known(int64(l.Origin.Partition)), known(l.Origin.Offset))
 	}
-	cells := []string{fmt.Sprintf("%d@%d", l.Partition, l.Offset), timestamp(l.Timestamp), origin, prose(cut(l.Group, keyWidth)), known(l.Attempts)}
+	when, key, value := "-", showNullable(l.Key, 256), showNullable(l.Value, 1024)
+	if l.Dated() {
+		when = timestamp(l.Timestamp)
+	}
+	if l.HeadersOnly {
+		key, value = "(gone)", "(gone)"
+	}
+	cells := []string{fmt.Sprintf("%d@%d", l.Partition, l.Offset), when, origin, prose(cut(l.Group, keyWidth)), known(l.Attempts)}
 	if c.ShowKeys {
-		cells = append(cells, showNullable(l.Key, 256))
+		cells = append(cells, key)
 	}
 	if cells = append(cells, prose(cut(l.Message, messageWidth))); c.ShowValues {
-		cells = append(cells, showNullable(l.Value, 1024))
+		cells = append(cells, value)
 	}
 	return strings.Join(cells, "\t")
 }
@@ -175,7 +190,7 @@ func prose(text string) string { return cmp.Or(escape(text), "-") }
 type letterDocument struct {
 	Partition int32          `json:"partition"`
 	Offset    int64          `json:"offset"`
-	Time      string         `json:"time"`
+	Time      *string        `json:"time"`
 	Format    string         `json:"format"`
 	Origin    inspect.Origin `json:"origin"`
 	Group     string         `json:"group"`
@@ -183,12 +198,21 @@ type letterDocument struct {
 	Error     string         `json:"error"`
 	Key       *inspect.Bytes `json:"key,omitempty"`
 	Value     *inspect.Bytes `json:"value,omitempty"`
+	// Gone stands in for the key and the value of a letter that has only headers, if its original is gone.
+	Gone bool `json:"gone,omitempty"`
 }
 
 func (c *listCommand) document(l *inspect.Letter) letterDocument {
 	d := letterDocument{
-		Partition: l.Partition, Offset: l.Offset, Time: l.Timestamp.UTC().Format(time.RFC3339Nano), Format: l.Format,
+		Partition: l.Partition, Offset: l.Offset, Format: l.Format,
 		Origin: l.Origin, Group: l.Group, Attempts: l.Attempts, Error: l.Message,
+	}
+	if l.Dated() {
+		d.Time = new(l.Timestamp.UTC().Format(time.RFC3339Nano))
+	}
+	if l.HeadersOnly {
+		d.Gone = c.ShowKeys || c.ShowValues || c.Filter.Key != nil
+		return d
 	}
 	if c.ShowKeys {
 		d.Key = new(inspect.Bytes(l.Key))

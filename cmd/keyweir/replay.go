@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/keyweir/keyweir/cmd/keyweir/internal/inspect"
 	"github.com/keyweir/keyweir/keying"
 )
-
-const audienceWarning = "Every group that reads a destination topic will see these records, not only the group that failed. " +
-	"They arrive after their keys' newer records."
 
 type replayCommand struct {
 	Topic         name        `arg:"" name:"dlq-topic" help:"Dead-letter topic."`
@@ -19,8 +17,18 @@ type replayCommand struct {
 	To            name        `placeholder:"TOPIC" help:"Send to this topic in place of each letter's origin."`
 	Partitioner   routing     `placeholder:"NAME" help:"Place records by java, librdkafka or sarama, or in their origin partition with origin. Default: as the topic's writers do."`
 	ProgressGroup name        `placeholder:"GROUP" help:"Group that stores the progress. Default: keyweir-replay.DLQ-TOPIC."`
-	Again         bool        `help:"Forget what earlier runs have sent, and send it again."`
-	AllowReorder  bool        `help:"Go ahead where a key's order cannot be kept."`
+	ForGroup      name        `placeholder:"GROUP" help:"Group that should handle the records. Default: the one that failed."`
+	Again         bool        `help:"Send the selected letters even if earlier runs have."`
+
+	Override struct {
+		AllowOtherGroups    bool `help:"Go ahead where groups that did not fail may handle the records too."`
+		AllowCompacted      bool `help:"Write to a topic that is or may be compacted, where a record replaces its key's newer value."`
+		AllowAbsentGroup    bool `help:"Send records for a group that does not read their destination yet."`
+		AllowReorder        bool `help:"Go ahead where a key's order cannot be kept."`
+		AllowRepeats        bool `help:"Go ahead where the stored progress may have expired, or is full."`
+		AllowMissingHeaders bool `help:"Send the letters that Kafka wrote without their records' headers, if the originals are gone."`
+		SkipMissing         bool `help:"Give up the letters that have only headers, and whose originals are gone."`
+	} `embed:"" group:"Overriding a refusal"`
 }
 
 type routing struct {
@@ -39,8 +47,9 @@ func (r *routing) UnmarshalText(text []byte) error {
 }
 
 func (*replayCommand) Help() string {
-	return `Keeps each key's order, and stops at the letters that existed at the start. A later run sends only what is left, whatever its filter. ` +
-		audienceWarning + `
+	return `Each record is for the group that failed it, and other keyweir groups pass over it. A replay that could harm others is refused.
+
+Keeps each key's order, and stops at the letters that existed at the start. A later run sends only what is left, whatever its filter.
 
 Examples:
 
@@ -54,7 +63,11 @@ func (c *replayCommand) Run(ctx context.Context, conn *inspect.Conn, out *output
 	plan, err := conn.PlanReplay(ctx, inspect.ReplayQuery{
 		Topic: string(c.Topic), Filter: c.Filter.filter(), To: string(c.To),
 		Partitioner: c.Partitioner.partitioner, KeepPartition: c.Partitioner.origin,
-		ProgressGroup: string(c.ProgressGroup), Again: c.Again, AllowReorder: c.AllowReorder,
+		ProgressGroup: string(c.ProgressGroup), ForGroup: string(c.ForGroup), Again: c.Again,
+		AllowOtherGroups: c.Override.AllowOtherGroups, AllowCompacted: c.Override.AllowCompacted,
+		AllowAbsentGroup: c.Override.AllowAbsentGroup, AllowReorder: c.Override.AllowReorder,
+		AllowRepeats: c.Override.AllowRepeats, SkipMissing: c.Override.SkipMissing,
+		AllowMissingHeaders: c.Override.AllowMissingHeaders,
 	})
 	if err != nil {
 		return err
@@ -65,10 +78,11 @@ func (c *replayCommand) Run(ctx context.Context, conn *inspect.Conn, out *output
 	if err := out.Flush(); err != nil {
 		return err
 	}
-	if plan.Selected > 0 {
-		out.note(audienceWarning)
+	noteUndated(out, plan.Undated)
+	for _, reason := range plan.Refusals {
+		out.note("Refused: %s.", escape(flagNames.Replace(reason)))
 	}
-	if !c.DryRun {
+	if err = plan.Refused(); err == nil && !c.DryRun {
 		err = plan.Run(ctx)
 	}
 	if plan.Forgot {
@@ -83,6 +97,9 @@ func (c *replayCommand) Run(ctx context.Context, conn *inspect.Conn, out *output
 		}{plan, c.DryRun, err == nil && !c.DryRun}))
 	case c.DryRun:
 		out.printf("Dry run: nothing was sent.\n")
+	case plan.Refused() != nil:
+	case err != nil && c.Again:
+		out.printf("Stopped after %s of %s. Run the command without --again to go on.\n", digits(plan.Sent), digits(plan.Selected))
 	case err != nil:
 		out.printf("Stopped after %s of %s. Run the command again to go on.\n", digits(plan.Sent), digits(plan.Selected))
 	default:
@@ -96,6 +113,18 @@ func (c *replayCommand) printPlan(out *output, plan *inspect.Replay) {
 		c.Topic, digits(plan.Selected), digits(plan.AlreadySent), digits(plan.FilteredOut))
 	for _, t := range plan.Targets {
 		out.printf("  %s to %s: %s.\n", digits(t.Records), t.Topic, t.Routing)
+		if len(t.For) > 0 {
+			out.printf("    For %s. Other keyweir groups pass over the records.\n", groupList(t.For))
+		}
+		if len(t.Absent) > 0 {
+			out.printf("    Not known to read the topic: %s.\n", groupList(t.Absent))
+		}
+		if len(t.AlsoHandledBy) > 0 {
+			out.printf("    Cannot pass over them: %s.\n", groupList(t.AlsoHandledBy))
+		}
+	}
+	if plan.Missing > 0 {
+		out.printf("Letters with only headers, whose originals are gone: %s.\n", digits(plan.Missing))
 	}
 	if plan.SortedKeys > 0 {
 		out.printf("Keys whose letters are sorted back into their original order: %s.\n", digits(int64(plan.SortedKeys)))
@@ -106,4 +135,16 @@ func (c *replayCommand) printPlan(out *output, plan *inspect.Replay) {
 	if plan.Expired > 0 {
 		out.printf("Retention deleted up to %s letters before they were replayed.\n", digits(plan.Expired))
 	}
+}
+
+func groupList(groups []string) string {
+	const shown = 10
+	var names []string
+	for _, group := range groups[:min(len(groups), shown)] {
+		names = append(names, "group "+show(group, 256))
+	}
+	if len(groups) > shown {
+		names = append(names, fmt.Sprintf("and %d more", len(groups)-shown))
+	}
+	return strings.Join(names, ", ")
 }

@@ -37,6 +37,15 @@ func (k tool) holds(topic, want string) {
 	}
 }
 
+// onPlan is standard output for a replay. It calls act between the plan and the first send.
+func onPlan(act func()) io.Writer {
+	return writerFunc(func(text string) {
+		if strings.Contains(text, " to send,") {
+			act()
+		}
+	})
+}
+
 func TestReplayKeepsUserHeadersAndTheFirstOriginWithoutGrowth(t *testing.T) {
 	t.Parallel()
 	k := newTool(t)
@@ -45,9 +54,10 @@ func TestReplayKeepsUserHeadersAndTheFirstOriginWithoutGrowth(t *testing.T) {
 	letters[1].Value = nil
 	k.Produce(letters...)
 	for round := range 3 {
-		mustHold(t, k.run(0, "dlq", "replay", dlq).stderr, "Every group")
+		k.run(0, "dlq", "replay", dlq, "--for-group", fmt.Sprint("group", round))
 		for i, r := range k.Read(topic, 4*round+4)[4*round:] {
-			want := headers("mine", "1", "mine", "2", "__dlq.errors.topic", topic, "__dlq.errors.partition", "0", "__dlq.errors.offset", fmt.Sprint(i+1))
+			want := headers("mine", "1", "mine", "2", "__dlq.errors.topic", topic, "__dlq.errors.partition", "0", "__dlq.errors.offset", fmt.Sprint(i+1),
+				"keyweir.replay", fmt.Sprint("1:", topic, ":group", round))
 			if !reflect.DeepEqual(r.Headers, want) || !reflect.DeepEqual(r.Value, letters[i].Value) {
 				t.Fatalf("round %d: got %q with %q, want %q", round, r.Value, r.Headers, want)
 			}
@@ -75,6 +85,8 @@ func TestReplaySendsEachLetterOnceWhateverTheFilters(t *testing.T) {
 	k.holds(topic, "1 4 3 0 2")
 	k.run(0, "dlq", "replay", dlq, "--again", "--error=blue")
 	k.holds(topic, "1 4 3 0 2 2")
+	k.run(0, "dlq", "replay", dlq)
+	k.holds(topic, "1 4 3 0 2 2")
 }
 
 func TestReplayStopsAtTheEndItSawAtItsStart(t *testing.T) {
@@ -82,11 +94,7 @@ func TestReplayStopsAtTheEndItSawAtItsStart(t *testing.T) {
 	k := newTool(t)
 	topic, dlq := k.Topic(1), k.Topic(1)
 	k.Produce(letter(dlq, topic, 0, 0, "a", ""))
-	run(testkafka.Context(t), k.args("dlq", "replay", dlq), io.Discard, writerFunc(func(text string) {
-		if strings.Contains(text, "Every group") {
-			k.Produce(letter(dlq, topic, 0, 1, "a", ""))
-		}
-	}))
+	run(testkafka.Context(t), k.args("dlq", "replay", dlq), onPlan(func() { k.Produce(letter(dlq, topic, 0, 1, "a", "")) }), io.Discard)
 	k.holds(topic, "0")
 	k.run(0, "dlq", "replay", dlq)
 	k.holds(topic, "0 1")

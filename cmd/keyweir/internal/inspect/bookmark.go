@@ -2,19 +2,15 @@ package inspect
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"slices"
-
-	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/keyweir/keyweir/internal/checkpoint"
 )
 
-const bookmarkVersion = 1
+// bookmarkVersion is the version that is written. Version 1 is the same without
+// KnownSince, Last and Undo. docs/formats.md describes both.
+const bookmarkVersion = 2
 
 // A bookmark says which letters of one partition have been replayed. It is the
 // metadata of a commit in a group that nobody joins.
@@ -25,22 +21,36 @@ const bookmarkVersion = 1
 type bookmark struct {
 	Version int    `json:"keyweir-replay"`
 	TopicID []byte `json:"id"`
-	Passes  []pass `json:"passes"` // the oldest first
+	// Run tells the run that wrote this from another that has got just as far.
+	Run string `json:"run,omitempty"`
+	// KnownSince is the time, in Unix milliseconds, before which there may have
+	// been replays whose bookmark Kafka has deleted.
+	KnownSince int64  `json:"known_since,omitempty"`
+	Passes     []pass `json:"passes"` // the oldest first
 }
 
-// A pass has sent every letter below End that its filter selects.
+// A pass has sent the letters below End that its filter selects.
 type pass struct {
 	Filter
 	To  string `json:"to,omitempty"`
 	End int64  `json:"end"`
+	// Last is set until a sorted run is over. Letters that sort after it are not sent.
+	Last *sortPlace `json:"last,omitempty"`
+	// Undo turns the pass round: its letters are to be sent again.
+	Undo bool `json:"undo,omitempty"`
 }
 
-// sent reports whether l has already gone to topic.
+func decodeBookmark(metadata string) (b bookmark, ok bool) {
+	err := json.Unmarshal([]byte(metadata), &b)
+	return b, err == nil && b.Version >= 1 && b.Version <= bookmarkVersion
+}
+
+// sent reports whether l has already gone to topic. The newest pass over l decides.
 func (b *bookmark) sent(l *Letter, topic string) bool {
-	for i := range b.Passes {
+	for i := len(b.Passes) - 1; i >= 0; i-- {
 		p := &b.Passes[i]
-		if l.Offset < p.End && cmp.Or(p.To, l.Origin.Topic) == topic && p.matches(l) {
-			return true
+		if l.Offset < p.End && cmp.Or(p.To, l.Origin.Topic) == topic && p.matches(l) && (p.Last == nil || p.Last.reached(l)) {
+			return !p.Undo
 		}
 	}
 	return false
@@ -49,7 +59,10 @@ func (b *bookmark) sent(l *Letter, topic string) bool {
 // complete returns the offset below which runs with this To have sent everything.
 func (b *bookmark) complete(to string) (offset int64) {
 	for _, p := range b.Passes {
-		if p.Filter == (Filter{}) && p.To == to {
+		switch {
+		case p.Undo:
+			offset = 0
+		case p.Filter == Filter{} && p.To == to && p.Last == nil:
 			offset = max(offset, p.End)
 		}
 	}
@@ -58,9 +71,12 @@ func (b *bookmark) complete(to string) (offset int64) {
 
 // with returns b plus a pass, without the passes that the new one covers.
 func (b bookmark) with(latest pass) bookmark {
-	b.Passes = append(slices.DeleteFunc(slices.Clone(b.Passes), func(p pass) bool {
-		return p.To == latest.To && p.End <= latest.End && (p.Filter == latest.Filter || latest.Filter == Filter{})
-	}), latest)
+	b.Passes = slices.DeleteFunc(slices.Clone(b.Passes), func(p pass) bool {
+		return latest.Last == nil && p.To == latest.To && p.End <= latest.End && latest.covers(p.Filter)
+	})
+	if !latest.Undo || len(b.Passes) > 0 {
+		b.Passes = append(b.Passes, latest)
+	}
 	return b
 }
 
@@ -72,49 +88,7 @@ func (b bookmark) encode() (metadata string, whole bool) {
 		if len(data) <= checkpoint.MaxSize {
 			return string(data), whole
 		}
-		oldest := max(slices.IndexFunc(b.Passes, func(p pass) bool { return p.Filter != Filter{} }), 0)
+		oldest := max(slices.IndexFunc(b.Passes, func(p pass) bool { return p.Filter != Filter{} && !p.Undo }), 0)
 		b.Passes = slices.Delete(slices.Clone(b.Passes), oldest, oldest+1)
 	}
-}
-
-func (c *Conn) loadBookmarks(ctx context.Context, group string, log *topicLog) ([]bookmark, error) {
-	commits, err := c.admin.FetchOffsets(ctx, group)
-	if err = errors.Join(err, commits.Error()); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
-		return nil, fmt.Errorf("reading the progress of earlier replays from group %q (--progress-group): %w", group, err)
-	}
-	marks := make([]bookmark, len(log.spans))
-	for p := range marks {
-		marks[p] = bookmark{Version: bookmarkVersion, TopicID: log.id[:]}
-	}
-	for _, commit := range commits.Sorted() {
-		if commit.At < 0 {
-			continue
-		}
-		var stored bookmark
-		if json.Unmarshal([]byte(commit.Metadata), &stored) != nil || stored.Version != bookmarkVersion {
-			return nil, refuse("group %q holds commits that this version of replay did not write: name an unused group with --progress-group", group)
-		}
-		p := int(commit.Partition)
-		if commit.Topic != log.name || p >= len(marks) || !slices.Equal(stored.TopicID, log.id[:]) {
-			continue
-		}
-		// A pass beyond the end is about a log that has since been cut short.
-		marks[p].Passes = slices.DeleteFunc(stored.Passes, func(old pass) bool { return old.End > log.spans[p].to })
-	}
-	return marks, nil
-}
-
-// saveBookmarks reports whether every bookmark was stored whole.
-func (c *Conn) saveBookmarks(ctx context.Context, group string, log *topicLog, marks map[int32]bookmark) (whole bool, err error) {
-	whole = true
-	var offsets kadm.Offsets
-	for p, mark := range marks {
-		metadata, fits := mark.encode()
-		whole = whole && fits
-		offsets.Add(kadm.Offset{Topic: log.name, Partition: p, At: max(mark.complete(""), log.spans[p].from), LeaderEpoch: -1, Metadata: metadata})
-	}
-	if err := c.admin.CommitAllOffsets(ctx, group, offsets); err != nil {
-		return whole, fmt.Errorf("saving progress in group %q (--progress-group): %w", group, err)
-	}
-	return whole, nil
 }

@@ -51,6 +51,8 @@ type span struct{ from, to int64 }
 
 func (s span) size() int64 { return max(s.to-s.from, 0) }
 
+func (s span) holds(offset int64) bool { return s.from <= offset && offset < s.to }
+
 func totalSize(spans []span) (n int64) {
 	for _, s := range spans {
 		n += s.size()

@@ -23,7 +23,8 @@ type Owner struct {
 // groupState is what the coordinator knows, in one shape for all kinds of group.
 type groupState struct {
 	name, kind, state string
-	members           int
+	clientIDs         []string // one for each member
+	subscribed        map[string]bool
 	topics            map[string]map[int32]*position
 }
 
@@ -32,6 +33,7 @@ type position struct {
 	offset   int64 // -1 without a commit
 	metadata string
 	lag      int64 // the broker's own count, or -1
+	err      error // why the offset is not known
 }
 
 func (g *groupState) at(topic string, partition int32) *position {
@@ -44,8 +46,11 @@ func (g *groupState) at(topic string, partition int32) *position {
 	return g.topics[topic][partition]
 }
 
-func (g *groupState) addMember(owner Owner, instance *string, assigned kadm.TopicsSet) {
-	g.members++
+func (g *groupState) addMember(owner Owner, instance *string, subscribed []string, assigned kadm.TopicsSet) {
+	g.clientIDs = append(g.clientIDs, owner.Client)
+	for _, topic := range subscribed {
+		g.subscribed[topic] = true
+	}
 	if instance != nil {
 		owner.Instance = *instance
 	}
@@ -60,16 +65,32 @@ func (c *Conn) describeGroup(ctx context.Context, name string) (*groupState, err
 	if err != nil {
 		return nil, err
 	}
+	g, err := c.describeListed(ctx, listed)
+	if err != nil {
+		return nil, err
+	}
+	for topic, partitions := range g.topics {
+		for p, at := range partitions {
+			if at.err != nil {
+				return nil, fmt.Errorf("group %q, topic %q, partition %d: %w", g.name, topic, p, at.err)
+			}
+		}
+	}
+	return g, nil
+}
+
+func (c *Conn) describeListed(ctx context.Context, listed kadm.ListedGroup) (*groupState, error) {
+	var err error
 	g := &groupState{
 		name: listed.Group, kind: cmp.Or(strings.ToLower(listed.GroupType), "classic"), state: listed.State,
-		topics: map[string]map[int32]*position{},
+		topics: map[string]map[int32]*position{}, subscribed: map[string]bool{},
 	}
-	switch g.kind {
-	case "share":
+	switch {
+	case g.kind == "share":
 		err = errors.Join(c.shareMembers(ctx, g), c.shareOffsets(ctx, g))
-	case "consumer":
+	case g.kind == "consumer" && g.state != "Empty":
 		err = errors.Join(c.consumerMembers(ctx, g), c.commits(ctx, g))
-	case "classic":
+	case g.kind == "classic" && g.state != "Empty":
 		err = errors.Join(c.classicMembers(ctx, g), c.commits(ctx, g))
 	default:
 		err = c.commits(ctx, g)
@@ -110,7 +131,11 @@ func (c *Conn) classicMembers(ctx context.Context, g *groupState) error {
 				assigned.Add(t.Topic, t.Partitions...)
 			}
 		}
-		g.addMember(Owner{Member: m.MemberID, Client: m.ClientID, Host: m.ClientHost}, m.InstanceID, assigned)
+		var subscribed []string
+		if join, ok := m.Join.AsConsumer(); ok {
+			subscribed = join.Topics
+		}
+		g.addMember(Owner{Member: m.MemberID, Client: m.ClientID, Host: m.ClientHost}, m.InstanceID, subscribed, assigned)
 	}
 	return errors.Join(err, described[g.name].Err)
 }
@@ -140,7 +165,7 @@ func (c *Conn) consumerMembers(ctx context.Context, g *groupState) error {
 					assigned.Add(topic, t.Partitions...)
 				}
 			}
-			g.addMember(Owner{Member: m.MemberID, Client: m.ClientID, Host: m.ClientHost}, m.InstanceID, assigned)
+			g.addMember(Owner{Member: m.MemberID, Client: m.ClientID, Host: m.ClientHost}, m.InstanceID, m.SubscribedTopics, assigned)
 		}
 	}
 	return nil
@@ -149,7 +174,7 @@ func (c *Conn) consumerMembers(ctx context.Context, g *groupState) error {
 func (c *Conn) shareMembers(ctx context.Context, g *groupState) error {
 	described, err := c.admin.DescribeShareGroups(ctx, g.name)
 	for _, m := range described[g.name].Members {
-		g.addMember(Owner{Member: m.MemberID, Client: m.ClientID, Host: m.ClientHost}, nil, m.Assignment)
+		g.addMember(Owner{Member: m.MemberID, Client: m.ClientID, Host: m.ClientHost}, nil, m.SubscribedTopicNames, m.Assignment)
 	}
 	return errors.Join(err, described[g.name].Err)
 }
@@ -158,9 +183,9 @@ func (c *Conn) commits(ctx context.Context, g *groupState) error {
 	commits, err := c.admin.FetchOffsets(ctx, g.name)
 	commits.Each(func(o kadm.OffsetResponse) {
 		at := g.at(o.Topic, o.Partition)
-		at.offset, at.metadata = o.At, o.Metadata
+		at.offset, at.metadata, at.err = o.At, o.Metadata, o.Err
 	})
-	return errors.Join(err, commits.Error())
+	return err
 }
 
 func (c *Conn) shareOffsets(ctx context.Context, g *groupState) error {
@@ -168,7 +193,7 @@ func (c *Conn) shareOffsets(ctx context.Context, g *groupState) error {
 	offsets := described[g.name].Offsets
 	offsets.Each(func(o kadm.ShareOffset) {
 		at := g.at(o.Topic, o.Partition)
-		at.offset, at.lag = o.StartOffset, o.Lag
+		at.offset, at.lag, at.err = o.StartOffset, o.Lag, o.Err
 	})
-	return errors.Join(err, described[g.name].Err, offsets.Error())
+	return errors.Join(err, described[g.name].Err)
 }

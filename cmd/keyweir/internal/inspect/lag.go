@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/keyweir/keyweir/internal/checkpoint"
+	"github.com/keyweir/keyweir/internal/timestamp"
 	"github.com/keyweir/keyweir/keying"
 )
 
@@ -60,9 +61,10 @@ type PartitionLag struct {
 
 // HeldRecord is the record that a commit waits for.
 type HeldRecord struct {
-	Offset     int64   `json:"offset"`
-	AgeSeconds float64 `json:"age_seconds"`
-	Key        Bytes   `json:"key"`
+	Offset int64 `json:"offset"`
+	// AgeSeconds is nil if the record's timestamp is no real time.
+	AgeSeconds *float64 `json:"age_seconds"`
+	Key        Bytes    `json:"key"`
 }
 
 // Lag describes a group of any kind. To count what a checkpoint has done, it
@@ -76,7 +78,7 @@ func (c *Conn) Lag(ctx context.Context, group string, scanLimit int64) (*GroupLa
 	if err != nil {
 		return nil, err
 	}
-	report := &GroupLag{Group: g.name, Kind: g.kind, State: g.state, Members: g.members, Time: time.Now(), Topics: []TopicLag{}}
+	report := &GroupLag{Group: g.name, Kind: g.kind, State: g.state, Members: len(g.clientIDs), Time: time.Now(), Topics: []TopicLag{}}
 	for _, topic := range slices.Sorted(maps.Keys(g.topics)) {
 		lag, err := c.topicLag(ctx, g, brokers.Cluster, topic, scanLimit)
 		if errors.Is(err, kerr.UnknownTopicOrPartition) {
@@ -154,7 +156,10 @@ func (c *Conn) findHeld(ctx context.Context, log *topicLog, row *PartitionLag, s
 		if finished {
 			done++
 		} else if row.Held == nil {
-			row.Held = &HeldRecord{Offset: r.Offset, AgeSeconds: max(time.Since(r.Timestamp), 0).Seconds(), Key: bytes.Clone(r.Key)}
+			row.Held = &HeldRecord{Offset: r.Offset, Key: bytes.Clone(r.Key)}
+			if timestamp.Plausible(r.Timestamp) {
+				row.Held.AgeSeconds = new(max(time.Since(r.Timestamp), 0).Seconds())
+			}
 		}
 		if progress == nil || (r.Offset >= progress.Horizon-1 && row.Held != nil) {
 			return errEnough

@@ -10,6 +10,8 @@ import (
 
 	"github.com/keyweir/keyweir"
 	"github.com/keyweir/keyweir/internal/deadletter"
+	"github.com/keyweir/keyweir/internal/replay"
+	"github.com/keyweir/keyweir/internal/timestamp"
 )
 
 // Letter is a record of a dead-letter topic, with what its headers say.
@@ -22,6 +24,14 @@ type Letter struct {
 	Group, Message string
 	// Attempts is how often the record was tried, or -1.
 	Attempts int64
+	// HeadersOnly is set for a letter that only points to its record, as Kafka's
+	// own share-group letters do by default, until that record has been read.
+	HeadersOnly bool
+
+	// lacksHeaders is set for a letter into which Kafka copied the key and the value,
+	// until the record has been read. Kafka never copies the record's headers.
+	lacksHeaders bool
+	connector    string // the Connect connector that gave up on the record
 }
 
 // Origin is where a record was first written. Unknown parts are "" and -1.
@@ -36,6 +46,7 @@ type headerFormat struct {
 	name                     string
 	topic, partition, offset string
 	group, message, attempts string
+	connector                string
 	binary                   bool // numbers are big-endian, not text
 }
 
@@ -46,7 +57,7 @@ var (
 	}
 	otherFormats = []headerFormat{{
 		name: "connect", topic: "__connect.errors.topic", partition: "__connect.errors.partition", offset: "__connect.errors.offset",
-		message: "__connect.errors.exception.message",
+		message: "__connect.errors.exception.message", connector: "__connect.errors.connector.name",
 	}, {
 		name: "spring", topic: "kafka_original-topic", partition: "kafka_original-partition", offset: "kafka_original-offset",
 		group: "kafka_dlt-original-consumer-group", message: "kafka_exception-message", binary: true,
@@ -54,13 +65,25 @@ var (
 		name: "spring", topic: "kafka_dlt-original-topic", partition: "kafka_dlt-original-partition", offset: "kafka_dlt-original-offset",
 		group: "kafka_dlt-original-consumer-group", message: "kafka_dlt-exception-message", binary: true,
 	}}
+	// brokerMessages are the reasons that Kafka gives in the letters that it writes for a share group.
+	brokerMessages = []string{"Offset rejected by client.", "Offset delivery count exceeded the threshold."}
 	// failurePrefixes start the headers that describe a failure and not the record.
 	failurePrefixes = []string{"__dlq.errors.", "__connect.errors.", "kafka_dlt-", "kafka_original-", "kafka_exception-", "retry_topic-"}
 )
 
+// isUsers reports whether a header belongs to the record, and not to a failure or an earlier replay.
+func isUsers(h kgo.RecordHeader) bool {
+	startsKey := func(prefix string) bool { return strings.HasPrefix(h.Key, prefix) }
+	return h.Key != replay.Header && !slices.ContainsFunc(failurePrefixes, startsKey)
+}
+
 func parseLetter(r *kgo.Record) Letter {
 	ours := kafkaFormat.parse(r)
 	if ours.Origin.Topic != "" && (ours.Group != "" || ours.Message != "") {
+		if !slices.ContainsFunc(r.Headers, isUsers) {
+			ours.HeadersOnly = r.Key == nil && r.Value == nil
+			ours.lacksHeaders = !ours.HeadersOnly && slices.Contains(brokerMessages, ours.Message)
+		}
 		return ours
 	}
 	// What is left is at most the origin that an earlier replay passed on. It
@@ -95,7 +118,7 @@ func (f *headerFormat) parse(r *kgo.Record) Letter {
 		return value
 	}
 	l := Letter{Record: r, Origin: Origin{string(first(f.topic)), -1, -1}, Attempts: f.number(last(f.attempts), 32)}
-	l.Group, l.Message = string(last(f.group)), string(last(f.message))
+	l.Group, l.Message, l.connector = string(last(f.group)), string(last(f.message)), string(last(f.connector))
 	if l.Origin.Topic != "" {
 		l.Format = f.name
 		l.Origin.Partition, l.Origin.Offset = int32(f.number(first(f.partition), 32)), f.number(first(f.offset), 64)
@@ -118,11 +141,24 @@ func (f *headerFormat) number(value []byte, bits int) int64 {
 	return -1
 }
 
-// replayHeaders returns the user's headers followed by the first origin, once.
-func (l *Letter) replayHeaders() []kgo.RecordHeader {
+// Dated reports whether the letter's timestamp is a real time, unlike -1 or a count of seconds.
+func (l *Letter) Dated() bool { return timestamp.Plausible(l.Timestamp) }
+
+// failedGroup returns the group that gave up on the record, or "". Connect names
+// only the connector, whose group has this name unless it was given another.
+func (l *Letter) failedGroup() string {
+	if l.Group == "" && l.connector != "" {
+		return "connect-" + l.connector
+	}
+	return l.Group
+}
+
+// replayHeaders returns the user's headers, the first origin, and the group that
+// the record is for in the topic that it goes to, each once.
+func (l *Letter) replayHeaders(topic, group string) []kgo.RecordHeader {
 	headers := make([]kgo.RecordHeader, 0, len(l.Headers))
 	for _, h := range l.Headers {
-		if !slices.ContainsFunc(failurePrefixes, func(prefix string) bool { return strings.HasPrefix(h.Key, prefix) }) {
+		if isUsers(h) {
 			headers = append(headers, h)
 		}
 	}
@@ -134,6 +170,9 @@ func (l *Letter) replayHeaders() []kgo.RecordHeader {
 	}
 	if l.Origin.Offset >= 0 {
 		headers = append(headers, kgo.RecordHeader{Key: kafkaFormat.offset, Value: strconv.AppendInt(nil, l.Origin.Offset, 10)})
+	}
+	if group != "" {
+		headers = append(headers, replay.For(topic, group))
 	}
 	return headers
 }
@@ -149,10 +188,11 @@ func (l *Letter) detach() {
 	}
 }
 
-// size is an upper bound on the bytes that the replayed record takes in a batch.
+// size is an upper bound on the bytes that the replayed record takes in a batch,
+// apart from the names in its replay header.
 func (l *Letter) size() int {
-	const framing, headerFraming, originHeaders = 32, 10, 120
-	n := len(l.Key) + len(l.Value) + framing + originHeaders
+	const framing, headerFraming, addedHeaders = 32, 10, 150
+	n := len(l.Key) + len(l.Value) + len(l.Origin.Topic) + framing + addedHeaders
 	for _, h := range l.Headers {
 		n += len(h.Key) + len(h.Value) + headerFraming
 	}

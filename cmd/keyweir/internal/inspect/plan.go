@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"maps"
 	"slices"
 
@@ -14,8 +13,9 @@ import (
 	"github.com/keyweir/keyweir/keying"
 )
 
-// maxSortBytes bounds the letters that are held in memory to be sorted.
-const maxSortBytes = 256 << 20
+// maxKeySortBytes bounds a run that is sorted key by key, which reads the whole
+// dead-letter topic once for each window.
+const maxKeySortBytes = 16 * windowBytes
 
 // ErrRefused marks a replay that would be unsafe. Nothing was sent.
 var ErrRefused = errors.New("nothing was replayed")
@@ -36,8 +36,22 @@ type ReplayQuery struct {
 	KeepPartition bool
 	// ProgressGroup stores the bookmarks. Default: "keyweir-replay." and the topic.
 	ProgressGroup string
-	// Again forgets what earlier runs have sent.
+	// ForGroup replaces the group that each letter names.
+	ForGroup string
+	// Again sends the selected letters even if earlier runs have.
 	Again bool
+	// SkipMissing gives up the letters that have only headers, and whose originals are gone.
+	SkipMissing bool
+	// AllowMissingHeaders sends the letters that have only a key and a value, and whose originals are gone.
+	AllowMissingHeaders bool
+	// AllowCompacted writes to a topic that is or may be compacted.
+	AllowCompacted bool
+	// AllowOtherGroups goes ahead where other groups may handle the records too.
+	AllowOtherGroups bool
+	// AllowAbsentGroup sends records for a group that does not read their destination.
+	AllowAbsentGroup bool
+	// AllowRepeats goes ahead where the stored progress may have expired, or is full.
+	AllowRepeats bool
 	// AllowReorder goes ahead where a key's order cannot be kept.
 	AllowReorder bool
 }
@@ -51,6 +65,12 @@ type Replay struct {
 	AlreadySent int64 `json:"already_sent"`
 	// Expired counts the offsets that retention took since the last full replay.
 	Expired int64 `json:"expired"`
+	// Undated counts the letters that a time filter left out for their odd timestamps.
+	Undated int64 `json:"undated"`
+	// Missing counts the letters that have only headers, and whose originals are gone.
+	Missing int64 `json:"missing"`
+	// Refusals gives each reason why Run will send nothing, with the flag that overrides it.
+	Refusals []string `json:"refusals"`
 	// SortedKeys counts the keys whose letters are put back in order.
 	SortedKeys    int       `json:"sorted_keys"`
 	Targets       []*Target `json:"targets"`
@@ -63,63 +83,31 @@ type Replay struct {
 	// a later run may send their letters again.
 	Forgot bool `json:"forgot_old_filters,omitempty"`
 
-	conn    *Conn
-	query   ReplayQuery
-	log     *topicLog
-	spans   []span
-	marks   []bookmark
-	targets map[string]*Target
-	tangled keyOrders
+	conn      *Conn
+	query     ReplayQuery
+	log       *topicLog
+	spans     []span
+	store     *progressStore
+	marks     []bookmark
+	chosen    []bool // for each partition, whether the filter selects any of its letters
+	targets   map[string]*Target
+	originals *originals
+	sortByKey bool
 }
 
 // PlanReplay reads the letters and writes nothing. Its memory grows with the
 // number of distinct keys.
 func (c *Conn) PlanReplay(ctx context.Context, q ReplayQuery) (*Replay, error) {
+	q.Filter = q.Filter.withinRealTimes()
 	r := &Replay{
-		ProgressGroup: cmp.Or(q.ProgressGroup, "keyweir-replay."+q.Topic), Targets: []*Target{},
-		conn: c, query: q, targets: map[string]*Target{},
+		ProgressGroup: cmp.Or(q.ProgressGroup, "keyweir-replay."+q.Topic), Targets: []*Target{}, Refusals: []string{},
+		conn: c, query: q, targets: map[string]*Target{}, originals: newOriginals(c),
 	}
-	var err error
-	if r.log, err = c.openLog(ctx, q.Topic); err != nil {
+	if err := r.resume(ctx); err != nil {
 		return nil, err
 	}
-	if r.marks, err = c.loadBookmarks(ctx, r.ProgressGroup, r.log); err != nil {
-		return nil, err
-	}
-	for p, whole := range r.log.spans {
-		if q.Again {
-			r.marks[p].Passes = slices.DeleteFunc(r.marks[p].Passes, func(old pass) bool { return old.To == q.To })
-		}
-		complete := r.marks[p].complete(q.To)
-		if complete > 0 {
-			r.Expired += span{complete, whole.from}.size()
-		}
-		r.AlreadySent += span{whole.from, complete}.size()
-		r.spans = append(r.spans, span{max(whole.from, complete), whole.to})
-	}
-	orders := keyOrders{maphash.MakeSeed(), map[uint64]keyOrder{}}
-	err = c.scan(ctx, "planning", r.log, r.spans, func(record *kgo.Record) error {
-		l := parseLetter(record)
-		if r.sentBefore(&l) {
-			r.AlreadySent++
-			return nil
-		}
-		if l.Group != "" && len(r.Groups) < 20 && !slices.Contains(r.Groups, l.Group) {
-			r.Groups = append(r.Groups, l.Group)
-		}
-		if !q.Filter.matches(&l) {
-			r.FilteredOut++
-			orders.add(&l, false)
-			return nil
-		}
-		r.Selected++
-		orders.add(&l, true)
-		return r.addToTarget(ctx, &l)
-	})
-	if err != nil {
-		return nil, err
-	}
-	if err := r.checkOrder(orders); err != nil {
+	s := newSurvey(r)
+	if err := c.scan(ctx, "planning", r.log, r.spans, func(record *kgo.Record) error { return s.add(ctx, record) }); err != nil {
 		return nil, err
 	}
 	for _, topic := range slices.Sorted(maps.Keys(r.targets)) {
@@ -128,13 +116,94 @@ func (c *Conn) PlanReplay(ctx context.Context, q ReplayQuery) (*Replay, error) {
 		}
 		r.Targets = append(r.Targets, r.targets[topic])
 	}
-	return r, nil
+	s.checkOrder()
+	s.checkMissing()
+	s.checkRepeats()
+	return r, r.checkTargets(ctx)
+}
+
+// resume reads the bookmarks, and finds the offsets that may hold unsent letters.
+func (r *Replay) resume(ctx context.Context) (err error) {
+	if r.log, err = r.conn.openLog(ctx, r.query.Topic); err != nil {
+		return err
+	}
+	r.store = &progressStore{conn: r.conn, group: r.ProgressGroup, log: r.log}
+	if r.marks, err = r.store.load(ctx); err != nil {
+		return err
+	}
+	r.chosen = make([]bool, len(r.marks))
+	for p, whole := range r.log.spans {
+		if r.query.Again {
+			undo := r.pass(whole.to, nil)
+			undo.Undo = true
+			r.marks[p] = r.marks[p].with(undo)
+		}
+		complete := r.marks[p].complete(r.query.To)
+		if complete > 0 {
+			r.Expired += span{complete, whole.from}.size()
+		}
+		r.AlreadySent += span{whole.from, complete}.size()
+		r.spans = append(r.spans, span{max(whole.from, complete), whole.to})
+	}
+	return nil
+}
+
+// pass describes this run for a bookmark.
+func (r *Replay) pass(end int64, last *sortPlace) pass {
+	return pass{Filter: r.query.Filter, To: r.query.To, End: end, Last: last}
+}
+
+// touches reports whether the run changes a partition's bookmark. Room in one is
+// scarce, so a filter is kept only where it selects something.
+func (r *Replay) touches(partition int32) bool {
+	return r.chosen[partition] || r.query.Filter == Filter{} || r.query.Again
 }
 
 func (r *Replay) destination(l *Letter) string { return cmp.Or(r.query.To, l.Origin.Topic) }
 
-func (r *Replay) sentBefore(l *Letter) bool {
-	return !r.query.Again && r.marks[l.Partition].sent(l, r.destination(l))
+func (r *Replay) addressee(l *Letter) string { return cmp.Or(r.query.ForGroup, l.failedGroup()) }
+
+// letterFate is what a run does with a letter.
+type letterFate int
+
+const (
+	toSend letterFate = iota
+	sentBefore
+	filteredOut
+	originalGone
+)
+
+// judge parses a letter, and reads its original if it has only headers.
+func (r *Replay) judge(ctx context.Context, record *kgo.Record) (*Letter, letterFate, error) {
+	l := new(parseLetter(record))
+	err := r.originals.fill(ctx, l)
+	switch {
+	case r.marks[l.Partition].sent(l, r.destination(l)) && err == nil:
+		return l, sentBefore, nil
+	case !r.query.Filter.mayMatch(l):
+		return l, filteredOut, nil
+	case err != nil:
+		return nil, 0, err
+	case l.HeadersOnly:
+		return l, originalGone, nil
+	case !r.query.Filter.matches(l):
+		return l, filteredOut, nil
+	}
+	return l, toSend, nil
+}
+
+// selected returns the letter if the run sends it, and otherwise nil.
+func (r *Replay) selected(ctx context.Context, record *kgo.Record) (*Letter, error) {
+	l, fate, err := r.judge(ctx, record)
+	switch {
+	case err != nil:
+		return nil, err
+	case fate == originalGone && !r.query.SkipMissing, fate == toSend && l.lacksHeaders && !r.query.AllowMissingHeaders:
+		return nil, fmt.Errorf("the original of the letter at partition %d, offset %d was deleted during the replay", l.Partition, l.Offset)
+	case fate != toSend:
+		return nil, nil
+	}
+	return l, nil
 }
 
 func (r *Replay) addToTarget(ctx context.Context, l *Letter) error {
@@ -152,34 +221,8 @@ func (r *Replay) addToTarget(ctx context.Context, l *Letter) error {
 		if err != nil {
 			return fmt.Errorf("the destination of the letter at partition %d, offset %d: %w", l.Partition, l.Offset, err)
 		}
-		r.targets[topic] = &Target{Topic: topic, log: log, origins: placements{}}
+		r.targets[topic] = newTarget(log)
 	}
-	r.targets[topic].add(l)
-	return nil
-}
-
-func (r *Replay) checkOrder(orders keyOrders) error {
-	r.tangled = keyOrders{orders.seed, map[uint64]keyOrder{}}
-	var overtaking, sortBytes int64
-	for id, k := range orders.keys {
-		if k.overtakes() {
-			overtaking++
-		}
-		if k.tangled() {
-			r.tangled.keys[id] = k
-			sortBytes += k.bytes
-		}
-	}
-	switch {
-	case overtaking > 0 && !r.query.AllowReorder:
-		return refuse("for %d of the keys, the filter selects a letter and leaves an earlier one behind: "+
-			"widen the filter, or pass --allow-reorder", overtaking)
-	case sortBytes > maxSortBytes && !r.query.AllowReorder:
-		return refuse("%d MiB of letters are out of order, and at most %d MiB can be sorted: "+
-			"replay in parts with --topic, --key or --until, or pass --allow-reorder", sortBytes>>20, maxSortBytes>>20)
-	case sortBytes > maxSortBytes:
-		clear(r.tangled.keys)
-	}
-	r.SortedKeys = len(r.tangled.keys)
+	r.targets[topic].add(l, r.addressee(l))
 	return nil
 }

@@ -35,23 +35,14 @@ var (
 // and a time limit would mistake a slow broker for the end.
 func (c *Conn) read(ctx context.Context, log *topicLog, partition int32, s span, visit func(*kgo.Record) error) error {
 	for s.size() > 0 {
-		var records []*kgo.Record
-		waits := backoff.NewExponentialBackOff(backoff.WithInitialInterval(100*time.Millisecond), backoff.WithMaxElapsedTime(fetchPatience))
-		next, err := backoff.RetryWithData(func() (next int64, err error) {
-			records, next, err = c.fetch(ctx, log, partition, s.from)
-			var refusal *kerr.Error
-			if errors.As(err, &refusal) && !refusal.Retriable {
-				return 0, backoff.Permanent(err)
-			}
-			return next, err
-		}, backoff.WithContext(waits, ctx))
-		if errors.Is(err, kerr.OffsetOutOfRange) {
-			err = fmt.Errorf("the records were deleted during the read: run the command again: %w", err)
-		}
+		records, next, err := c.fetchPatiently(ctx, log, partition, s.from)
 		if err != nil {
-			return client.TopicError(log.name, fmt.Errorf("reading partition %d at offset %d: %w", partition, s.from, err))
+			return err
 		}
 		for _, r := range records {
+			if r.Offset < s.from {
+				continue
+			}
 			if r.Offset >= s.to {
 				break
 			}
@@ -66,7 +57,29 @@ func (c *Conn) read(ctx context.Context, log *topicLog, partition int32, s span,
 	return nil
 }
 
-// fetch returns some records from offset on, and the offset to go on from.
+// fetchPatiently is fetch, tried again while waiting may help.
+func (c *Conn) fetchPatiently(ctx context.Context, log *topicLog, partition int32, offset int64) ([]*kgo.Record, int64, error) {
+	var records []*kgo.Record
+	waits := backoff.NewExponentialBackOff(backoff.WithInitialInterval(100*time.Millisecond), backoff.WithMaxElapsedTime(fetchPatience))
+	next, err := backoff.RetryWithData(func() (next int64, err error) {
+		records, next, err = c.fetch(ctx, log, partition, offset)
+		var refusal *kerr.Error
+		if errors.As(err, &refusal) && !refusal.Retriable {
+			return 0, backoff.Permanent(err)
+		}
+		return next, err
+	}, backoff.WithContext(waits, ctx))
+	if errors.Is(err, kerr.OffsetOutOfRange) {
+		err = fmt.Errorf("the records were deleted during the read: run the command again: %w", err)
+	}
+	if err != nil {
+		return nil, 0, client.TopicError(log.name, fmt.Errorf("reading partition %d at offset %d: %w", partition, offset, err))
+	}
+	return records, next, nil
+}
+
+// fetch returns some records from the start of the batch that holds offset, and
+// the offset to go on from.
 func (c *Conn) fetch(ctx context.Context, log *topicLog, partition int32, offset int64) ([]*kgo.Record, int64, error) {
 	leader, err := c.leader(ctx, log.name, partition)
 	if err != nil {
@@ -88,7 +101,7 @@ func (c *Conn) fetch(ctx context.Context, log *topicLog, partition int32, offset
 		return nil, 0, errStalled
 	}
 	got, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{
-		Offset: offset, IsolationLevel: kgo.ReadCommitted(), Topic: log.name, Partition: partition,
+		IsolationLevel: kgo.ReadCommitted(), Topic: log.name, Partition: partition,
 	}, &resp.Topics[0].Partitions[0], decompressor, nil)
 	if got.Err == nil && next <= offset {
 		return nil, 0, errStalled

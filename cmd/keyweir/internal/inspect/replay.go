@@ -30,18 +30,23 @@ type sender struct {
 
 	chunk []*Letter
 	bytes int
-	held  map[uint64][]*Letter // the letters so far of tangled keys
-	// reached is how far each partition is done once the chunk is. It stands
-	// still while letters are held: resuming between a tangled key's letters
-	// would repeat an older one after a newer one.
-	reached, scanned map[int32]int64
+	// reached is how far each partition is done once the chunk is.
+	reached map[int32]pass
+}
+
+// Refused returns an error that matches [ErrRefused] if the plan has refusals.
+func (r *Replay) Refused() error {
+	if len(r.Refusals) == 0 {
+		return nil
+	}
+	return ErrRefused
 }
 
 // Run sends the letters, and counts them in Sent. When ctx ends it finishes the
 // chunk under way and saves its progress, so that the next run goes on from there.
 func (r *Replay) Run(ctx context.Context) error {
-	if r.Selected == 0 {
-		return nil
+	if err := r.Refused(); err != nil || r.Selected+r.Missing == 0 {
+		return err
 	}
 	producer, err := client.New(r.conn.cluster, nil,
 		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ManualFlushing(), kgo.MaxBufferedRecords(2*maxChunkRecords),
@@ -50,72 +55,47 @@ func (r *Replay) Run(ctx context.Context) error {
 		return err
 	}
 	defer producer.Close()
-	s := &sender{
-		Replay: r, producer: producer, limit: r.conn.chunkBytes(ctx, slices.Collect(maps.Keys(r.targets))),
-		held: map[uint64][]*Letter{}, reached: map[int32]int64{}, scanned: map[int32]int64{},
+	s := &sender{Replay: r, producer: producer, limit: r.conn.chunkBytes(ctx, slices.Collect(maps.Keys(r.targets))), reached: map[int32]pass{}}
+	// Saving first shows that saving works, stops any run that is under way, and
+	// renews the commits of the partitions that this run leaves alone.
+	marks := map[int32]bookmark{}
+	for p, mark := range r.marks {
+		marks[int32(p)] = mark
 	}
-	// Saving first shows that saving works, before anything is sent.
-	for p, todo := range r.spans {
-		s.reached[int32(p)] = todo.from
-	}
-	if err := s.flush(ctx); err != nil {
+	if err := s.save(ctx, marks); err != nil {
 		return err
 	}
-	if err := r.conn.scan(ctx, "replaying", r.log, r.spans, func(record *kgo.Record) error { return s.take(ctx, record) }); err != nil {
+	if r.SortedKeys > 0 {
+		err = s.sendSorted(ctx)
+	} else {
+		err = s.sendInLogOrder(ctx)
+	}
+	if err != nil {
 		return err
 	}
-	for id := range s.held { // Compaction has removed the letters that these wait for.
-		if err := s.release(ctx, id); err != nil {
-			return err
-		}
-	}
 	for p, todo := range r.spans {
-		s.reached[int32(p)] = todo.to
+		s.reached[int32(p)] = r.pass(todo.to, nil)
 	}
 	return s.flush(ctx)
 }
 
-func (s *sender) take(ctx context.Context, record *kgo.Record) error {
-	if l := parseLetter(record); !s.sentBefore(&l) && s.query.Filter.matches(&l) {
-		if err := s.sendInOrder(ctx, &l); err != nil {
+func (s *sender) sendInLogOrder(ctx context.Context) error {
+	return s.conn.scan(ctx, "replaying", s.log, s.spans, func(record *kgo.Record) error {
+		l, err := s.selected(ctx, record)
+		if l == nil {
 			return err
 		}
-	}
-	s.scanned[record.Partition] = record.Offset + 1
-	if len(s.held) == 0 {
-		maps.Copy(s.reached, s.scanned)
-		clear(s.scanned)
-	}
-	return nil
-}
-
-func (s *sender) sendInOrder(ctx context.Context, l *Letter) error {
-	l.detach()
-	id := s.tangled.id(l)
-	k, tangled := s.tangled.keys[id]
-	if !tangled {
-		return s.send(ctx, l)
-	}
-	if s.held[id] = append(s.held[id], l); int64(len(s.held[id])) < k.chosen {
-		return nil
-	}
-	return s.release(ctx, id)
-}
-
-func (s *sender) release(ctx context.Context, id uint64) error {
-	letters := s.held[id]
-	delete(s.held, id)
-	s.tangled.keys[id].sort(letters)
-	for _, l := range letters {
+		l.detach()
 		if err := s.send(ctx, l); err != nil {
 			return err
 		}
-	}
-	return nil
+		s.reached[l.Partition] = s.pass(l.Offset+1, nil)
+		return nil
+	})
 }
 
 func (s *sender) send(ctx context.Context, l *Letter) error {
-	size := l.size()
+	size := l.size() + len(s.destination(l)) + len(s.addressee(l))
 	if len(s.chunk) > 0 && (s.bytes+size > s.limit || len(s.chunk) == maxChunkRecords) {
 		if err := s.flush(ctx); err != nil {
 			return err
@@ -136,15 +116,18 @@ func (s *sender) flush(ctx context.Context) error {
 		return err
 	}
 	s.chunk, s.bytes = s.chunk[:0], 0
-	if len(s.reached) == 0 {
-		return nil
-	}
 	marks := map[int32]bookmark{}
-	for p, offset := range s.reached {
-		marks[p] = s.marks[p].with(pass{Filter: s.query.Filter, To: s.query.To, End: offset})
+	for p, latest := range s.reached {
+		if s.touches(p) {
+			marks[p] = s.marks[p].with(latest)
+		}
 	}
 	clear(s.reached)
-	whole, err := s.conn.saveBookmarks(ctx, s.ProgressGroup, s.log, marks)
+	return s.save(ctx, marks)
+}
+
+func (s *sender) save(ctx context.Context, marks map[int32]bookmark) error {
+	whole, err := s.store.save(ctx, marks)
 	s.Forgot = s.Forgot || !whole
 	return err
 }
@@ -156,7 +139,10 @@ func (s *sender) produce(ctx context.Context) error {
 		if target == nil {
 			return errors.New("the dead-letter topic changed during the replay: run the command again")
 		}
-		record := &kgo.Record{Topic: target.Topic, Partition: target.partition(l), Key: l.Key, Value: l.Value, Headers: l.replayHeaders()}
+		record := &kgo.Record{
+			Topic: target.Topic, Partition: target.partition(l, target.partitioner),
+			Key: l.Key, Value: l.Value, Headers: l.replayHeaders(target.Topic, s.addressee(l)),
+		}
 		s.producer.Produce(ctx, record, func(_ *kgo.Record, err error) { failures[i] = err })
 	}
 	if err := s.producer.Flush(ctx); err != nil {

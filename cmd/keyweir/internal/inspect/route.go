@@ -3,6 +3,7 @@ package inspect
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/keyweir/keyweir/keying"
@@ -22,7 +23,17 @@ type Target struct {
 	Records int64  `json:"records"`
 	// Routing says in words how records get their partition, and why.
 	Routing string `json:"routing"`
+	// For lists the groups that the records are for, and Absent those of them
+	// that are not known to read the topic.
+	For    []string `json:"for"`
+	Absent []string `json:"absent,omitempty"`
+	// AlsoHandledBy lists the groups that cannot pass over other groups' records.
+	AlsoHandledBy []string `json:"also_handled_by,omitempty"`
 
+	addressees map[string]int64 // records by group; "" for none
+	// written marks the partitions that get records: with each known
+	// partitioner, and last with none.
+	written     [len(partitioners) + 1][]bool
 	log         *topicLog
 	origins     placements
 	misfits     [len(partitioners)]int
@@ -38,8 +49,23 @@ func (t *Target) home(l *Letter) int32 {
 	return l.Origin.Partition
 }
 
-func (t *Target) add(l *Letter) {
+func newTarget(log *topicLog) *Target {
+	t := &Target{Topic: log.name, For: []string{}, log: log, origins: placements{}, addressees: map[string]int64{}}
+	for i := range t.written {
+		t.written[i] = make([]bool, len(log.spans))
+	}
+	return t
+}
+
+func (t *Target) add(l *Letter, group string) {
 	t.Records++
+	if t.addressees[group]++; t.addressees[group] == 1 && group != "" {
+		t.For = append(t.For, group)
+	}
+	for i := range partitioners {
+		t.written[i][t.partition(l, &partitioners[i])] = true
+	}
+	t.written[len(partitioners)][t.partition(l, nil)] = true
 	if len(l.Key) == 0 {
 		return
 	}
@@ -60,10 +86,24 @@ func (t *Target) add(l *Letter) {
 	}
 }
 
-func (t *Target) partition(l *Letter) int32 {
+// partitionsWritten is valid once the target is routed.
+func (t *Target) partitionsWritten() (partitions []int32) {
+	way := len(partitioners)
+	if t.partitioner != nil {
+		way = slices.Index(partitioners[:], *t.partitioner)
+	}
+	for p, written := range t.written[way] {
+		if written {
+			partitions = append(partitions, int32(p))
+		}
+	}
+	return partitions
+}
+
+func (t *Target) partition(l *Letter, by *keying.Partitioner) int32 {
 	count := len(t.log.spans)
-	if len(l.Key) > 0 && t.partitioner != nil {
-		return int32(t.partitioner.Partition(l.Key, count))
+	if len(l.Key) > 0 && by != nil {
+		return int32(by.Partition(l.Key, count))
 	}
 	if home := t.home(l); home >= 0 {
 		return home
