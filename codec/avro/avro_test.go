@@ -57,6 +57,31 @@ func TestBadSchemasAreRefusedAtOnce(t *testing.T) {
 	}
 }
 
+func TestVersionsThatShareAFingerprintMustMeanTheSame(t *testing.T) {
+	const millis, micros = `{"type":"long","logicalType":"timestamp-millis"}`, `{"type":"long","logicalType":"timestamp-micros"}`
+	if _, err := avro.New[int64](millis, micros); err == nil || !strings.Contains(err.Error(), "cannot be told apart") {
+		t.Errorf("got %v", err)
+	}
+	if _, err := avro.New[int64](millis, millis, `"long"`); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestFieldThatWouldAlwaysBeZeroIsRefused(t *testing.T) {
+	type untagged struct{ ID string }
+	type nested struct {
+		Orders []*untagged `avro:"orders"`
+	}
+	_, flatErr := avro.New[untagged](orderV1)
+	_, nestedErr := avro.New[nested](`{"type":"record","name":"N","fields":[
+		{"name":"orders","type":["null",{"type":"array","items":` + orderV1 + `}]}]}`)
+	for _, err := range []error{flatErr, nestedErr} {
+		if err == nil || !strings.Contains(err.Error(), `tag it avro:"id"`) {
+			t.Errorf("got %v", err)
+		}
+	}
+}
+
 func TestErrorsNameTheFieldButNotTheValue(t *testing.T) {
 	codec := must(avro.New[Order](`{"type":"record","name":"Order","fields":[{"name":"id","type":{"type":"enum","name":"E","symbols":["A"]}}]}`))
 	if _, _, err := codec.Encode(t.Context(), Order{ID: "secret"}, nil); err == nil || strings.Contains(err.Error(), "secret") || !strings.Contains(err.Error(), `"id"`) {

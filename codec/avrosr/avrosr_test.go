@@ -25,6 +25,8 @@ func start(t *testing.T) (*srfake.Registry, registry.Config) {
 	return server, registry.Config{Client: must(sr.NewClient(sr.URLs(server.URL()))), Subject: "orders-value", Register: true}
 }
 
+func frame(id byte, payload string) []byte { return append([]byte{0, 0, 0, 0, id}, payload...) }
+
 type order struct {
 	ID       string `avro:"id"`
 	Note     string `avro:"note"`
@@ -74,12 +76,41 @@ func TestWriterWithReferencesAliasAndPromotionIsRead(t *testing.T) {
 	}
 }
 
-func TestUnreadableWriterSchemaIsNotTheRecordsFault(t *testing.T) {
+func TestRecordOfAnotherTypeIsUndecodableOnlyInTheRightRegistry(t *testing.T) {
 	server, cfg := start(t)
-	server.SeedSchema(cfg.Subject, 1, 1, sr.Schema{Schema: `"int"`})
-	_, err := must(avrosr.New[order](cfg, v1)).Decode(t.Context(), []byte{0, 0, 0, 0, 1, 2}, nil)
-	if !errors.Is(err, keyweir.ErrUnavailable) || !errors.Is(err, registry.ErrUnknownSchema) {
-		t.Errorf("got %v", err)
+	server.SeedSchema(cfg.Subject, 1, 1, sr.Schema{Schema: v1})
+	server.SeedSchema(cfg.Subject, 2, 2, sr.Schema{Schema: `"int"`})
+	server.SeedSchema("other", 1, 3, sr.Schema{Schema: `"long"`})
+	codec := must(avrosr.New[order](cfg, v1))
+	for _, c := range []struct {
+		name  string
+		data  []byte
+		waits bool
+	}{
+		{"a version of the subject", frame(2, "\x02"), false},
+		{"another subject's, with no record read yet", frame(3, "\x02"), true},
+		{"", frame(1, "\x00\x00\x00"), false},
+		{"another subject's, after a record is read", frame(3, "\x02"), false},
+		{"no value of the schema that this registry has under the ID", frame(3, "\x00\x00\x00"), true},
+	} {
+		_, err := codec.Decode(t.Context(), c.data, nil)
+		if errors.Is(err, keyweir.ErrUnavailable) != c.waits || errors.Is(err, registry.ErrUnknownSchema) != (c.name != "") {
+			t.Errorf("%s: got %v", c.name, err)
+		}
+	}
+}
+
+func TestReferencesAreLookedUpInTheirContext(t *testing.T) {
+	server, cfg := start(t)
+	cfg.Subject = ":.staging:orders-value"
+	server.SeedSchema("state", 1, 1, sr.Schema{Schema: `{"type":"enum","name":"State","symbols":["OTHER"]}`})
+	server.SeedSchema(":.staging:state", 1, 1, sr.Schema{Schema: `{"type":"enum","name":"State","symbols":["PAID"]}`})
+	server.SeedSchema(cfg.Subject, 1, 2, sr.Schema{
+		Schema:     `{"type":"record","name":"Order","fields":[{"name":"id","type":"string"},{"name":"state","type":"State"}]}`,
+		References: []sr.SchemaReference{{Name: "State", Subject: "state", Version: 1}},
+	})
+	if got, err := must(avrosr.New[order](cfg, v1)).Decode(t.Context(), frame(2, "\x00\x00"), nil); err != nil || got.State != "PAID" {
+		t.Errorf("got %v, %v", got, err)
 	}
 }
 

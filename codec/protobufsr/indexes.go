@@ -4,48 +4,48 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
-	"github.com/bufbuild/protocompile/ast"
-	"github.com/bufbuild/protocompile/parser"
-	"github.com/bufbuild/protocompile/reporter"
 	"github.com/twmb/franz-go/pkg/sr"
+
+	"github.com/keyweir/keyweir/codec/internal/malformed"
 )
 
 // maxNesting bounds the message indexes that a record may claim to have.
 const maxNesting = 100
 
-// findMessage returns a message's path: its index among the file's messages,
-// then among those nested in that one, and so on. The path is read from the text
-// because a Go descriptor also counts a hidden message for each map field.
-func findMessage(source, fullName string) ([]int, error) {
-	file, err := parser.Parse("schema", strings.NewReader(source), reporter.NewHandler(nil))
-	if err != nil {
-		return nil, err
+var errAmbiguous = errors.New("the message indexes may or may not count the entries of map fields, and the data fits either message: " +
+	"move the messages to the top level of their file")
+
+// identify returns the message that a record holds. Clients that work from a
+// file's text count only the messages in it. Those that work from its descriptor,
+// as Confluent's Python client does, also count one for each map field. So a path
+// can have several meanings, and then the data decides.
+func (m *message) identify(path []int, data []byte, wanted string) (*message, error) {
+	meanings := m.meanings(path)
+	switch len(meanings) {
+	case 0:
+		return nil, fmt.Errorf("%w: its file has no message at the record's indexes", malformed.Err)
+	case 1:
+		return meanings[0], nil
 	}
-	name, found := fullName, true
-	for _, decl := range file.Decls {
-		if pkg, ok := decl.(*ast.PackageNode); ok {
-			name, found = strings.CutPrefix(fullName, string(pkg.Name.AsIdentifier())+".")
-		}
+	fitting := slices.DeleteFunc(slices.Clone(meanings), func(n *message) bool { return !n.fits(data) })
+	if len(fitting) == 0 {
+		fitting = meanings
 	}
-	var path []int
-	level := messages(file.Decls)
-	for part := range strings.SplitSeq(name, ".") {
-		i := slices.IndexFunc(level, func(m *ast.MessageNode) bool { return m.Name.Val == part })
-		if !found || i < 0 {
-			return nil, fmt.Errorf("it does not define message %s", fullName)
-		}
-		path, level = append(path, i), messages(level[i].Decls)
+	if slices.ContainsFunc(fitting[1:], func(n *message) bool { return n.name == wanted }) {
+		return nil, errAmbiguous
 	}
-	return path, nil
+	return fitting[0], nil
 }
 
-func messages[D ast.Node](decls []D) (found []*ast.MessageNode) {
-	for _, decl := range decls {
-		if message, ok := ast.Node(decl).(*ast.MessageNode); ok {
-			found = append(found, message)
-		}
+// meanings starts with the message that the text has at path. Any of the hidden
+// messages may come before a nested one, because registries reorder the text.
+func (m *message) meanings(path []int) (found []*message) {
+	if len(path) == 0 {
+		return []*message{m}
+	}
+	for i := min(path[0], len(m.nested)-1); i >= max(path[0]-m.hidden, 0); i-- {
+		found = append(found, m.nested[i].meanings(path[1:])...)
 	}
 	return found
 }
@@ -56,10 +56,10 @@ func encodePath(path []int) []byte {
 	return framed[magicAndID:]
 }
 
-func decodePath(payload []byte) (path []int, message []byte, err error) {
-	path, message, err = new(sr.ConfluentHeader).DecodeIndex(payload, maxNesting)
+func decodePath(payload []byte) (path []int, data []byte, err error) {
+	path, data, err = new(sr.ConfluentHeader).DecodeIndex(payload, maxNesting)
 	if err != nil || slices.Min(path) < 0 {
-		return nil, nil, errors.New("protobufsr: no valid message indexes follow the schema ID")
+		return nil, nil, fmt.Errorf("%w: no valid message indexes follow the schema ID", malformed.Err)
 	}
-	return path, message, nil
+	return path, data, nil
 }

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/keyweir/keyweir"
+	"github.com/keyweir/keyweir/codec/internal/malformed"
 	"github.com/keyweir/keyweir/codec/protobuf"
 	"github.com/keyweir/keyweir/codec/registry"
 )
@@ -28,19 +29,29 @@ var ErrOtherMessage = errors.New("the record holds another message type")
 // A record is read if its message has T's full name, wherever that message
 // stands in the writer's version of the file.
 func New[T any, M protobuf.Message[T]](cfg registry.Config, source string, references ...sr.SchemaReference) (keyweir.Codec[M], error) {
+	format, err := newFormat[T, M](source, references, proto.MarshalOptions{})
+	if err != nil {
+		return nil, err
+	}
+	return registry.New(cfg, format)
+}
+
+func newFormat[T any, M protobuf.Message[T]](
+	source string, references []sr.SchemaReference, marshal proto.MarshalOptions,
+) (none registry.Format[M], _ error) {
 	name := string(M(new(T)).ProtoReflect().Descriptor().FullName())
 	var indexes []byte
 	if source != "" {
-		path, err := findMessage(source, name)
+		_, path, err := findMessage(source, name)
 		if err != nil {
-			return nil, fmt.Errorf("protobufsr: bad source: %w", err)
+			return none, fmt.Errorf("protobufsr: bad source: %w", err)
 		}
 		indexes = encodePath(path)
 	}
-	return registry.New(cfg, registry.Format[M]{
+	return registry.Format[M]{
 		Schema: sr.Schema{Type: sr.TypeProtobuf, Schema: source, References: slices.Clone(references)},
 		Append: func(dst []byte, value M) ([]byte, error) {
-			data, err := proto.MarshalOptions{}.MarshalAppend(append(dst, indexes...), value)
+			data, err := marshal.MarshalAppend(append(dst, indexes...), value)
 			if err != nil {
 				return nil, fmt.Errorf("protobufsr: encoding %s: %w", name, err)
 			}
@@ -49,22 +60,30 @@ func New[T any, M protobuf.Message[T]](cfg registry.Config, source string, refer
 		Reader: func(writer string, _ []string) (func([]byte) (M, error), error) {
 			return reader(protobuf.New[T, M](), writer, name)
 		},
-	})
+	}, nil
 }
 
 func reader[M any](plain keyweir.Codec[M], writer, name string) (func([]byte) (M, error), error) {
-	want, err := findMessage(writer, name)
+	file, _, err := findMessage(writer, name)
 	if err != nil {
 		return nil, err
 	}
 	return func(payload []byte) (zero M, _ error) {
-		path, message, err := decodePath(payload)
+		path, data, err := decodePath(payload)
 		if err != nil {
-			return zero, err
+			return zero, fmt.Errorf("protobufsr: decoding %s: %w", name, err)
 		}
-		if !slices.Equal(path, want) {
-			return zero, fmt.Errorf("protobufsr: decoding %s: %w", name, ErrOtherMessage)
+		held, err := file.identify(path, data, name)
+		if err == nil && held.name != name {
+			err = ErrOtherMessage
 		}
-		return plain.Decode(context.Background(), message, nil)
+		if err != nil {
+			return zero, fmt.Errorf("protobufsr: decoding %s: %w", name, err)
+		}
+		value, err := plain.Decode(context.Background(), data, nil)
+		if err != nil {
+			return zero, fmt.Errorf("%w: %w", err, malformed.Err)
+		}
+		return value, nil
 	}, nil
 }

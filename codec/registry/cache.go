@@ -21,6 +21,7 @@ const (
 // cache remembers answers, and fetches each once for all who wait for it.
 type cache[K comparable, T any] struct {
 	fetch   func(context.Context, K) (T, error)
+	maxWait time.Duration                    // for a caller; the fetch goes on without it
 	answers *lru.TwoQueueCache[K, answer[T]] // IDs seen once do not evict those in use
 	flights singleflight.Group
 }
@@ -31,9 +32,9 @@ type answer[T any] struct {
 	at    time.Time
 }
 
-func newCache[K comparable, T any](fetch func(context.Context, K) (T, error)) *cache[K, T] {
+func newCache[K comparable, T any](fetch func(context.Context, K) (T, error), maxWait time.Duration) *cache[K, T] {
 	answers, _ := lru.New2Q[K, answer[T]](cacheSize) // fails only for a bad size
-	return &cache[K, T]{fetch: fetch, answers: answers}
+	return &cache[K, T]{fetch: fetch, maxWait: maxWait, answers: answers}
 }
 
 func (c *cache[K, T]) get(ctx context.Context, key K) (zero T, _ error) {
@@ -54,6 +55,8 @@ func (c *cache[K, T]) get(ctx context.Context, key K) (zero T, _ error) {
 	select {
 	case result := <-flight:
 		return result.Val.(T), result.Err
+	case <-time.After(c.maxWait):
+		return zero, fmt.Errorf("registry: no answer after %v", c.maxWait)
 	case <-ctx.Done():
 		return zero, fmt.Errorf("registry: no answer yet: %w", context.Cause(ctx))
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/sr"
@@ -34,6 +35,15 @@ type Format[V any] struct {
 // New returns a codec that puts the schema's ID before each value. It does not
 // reach the registry until it is used.
 func New[V any](cfg Config, format Format[V]) (keyweir.Codec[V], error) {
+	c, err := newCodec(cfg, format, fetchTimeout)
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// newCodec returns a codec whose callers wait up to maxWait for each lookup.
+func newCodec[V any](cfg Config, format Format[V], maxWait time.Duration) (*codec[V], error) {
 	cfg.Subject = strings.TrimSpace(cfg.Subject)
 	cfg.Patience = cmp.Or(cfg.Patience, 30*time.Second)
 	if err := cfg.validate(); err != nil {
@@ -43,7 +53,9 @@ func New[V any](cfg Config, format Format[V]) (keyweir.Codec[V], error) {
 		return nil, errors.New("registry: nil Format.Append or Format.Reader")
 	}
 	c := &codec[V]{cfg: cfg, format: format, doubts: newDoubts(cfg.Patience)}
-	c.ownID, c.readers = newCache(c.fetchOwnID), newCache(c.fetchReader)
+	c.ownID = newCache(c.fetchOwnID, maxWait)
+	c.writers = newCache(c.fetchWriter, maxWait)
+	c.inSubject = newCache(c.findInSubject, maxWait)
 	return c, nil
 }
 
@@ -63,11 +75,21 @@ type schemaID struct {
 func (id schemaID) String() string { return cmp.Or(id.guid, strconv.Itoa(id.number)) }
 
 type codec[V any] struct {
-	cfg     Config
-	format  Format[V]
-	ownID   *cache[string, int]
-	readers *cache[schemaID, func([]byte) (V, error)]
-	doubts  *doubts
+	cfg       Config
+	format    Format[V]
+	ownID     *cache[string, int]
+	writers   *cache[schemaID, *writer[V]]
+	inSubject *cache[schemaID, struct{}]
+	doubts    *doubts
+	proven    atomic.Bool // a record has been read with one of this registry's schemas
+}
+
+// A writer is the schema that the registry has under an ID. If none of its values
+// can be read, read says why.
+type writer[V any] struct {
+	schema sr.Schema
+	read   func(payload []byte) (V, error)
+	proven atomic.Bool // a record has been read with this schema
 }
 
 func (c *codec[V]) Encode(ctx context.Context, value V, headers keyweir.Headers) ([]byte, keyweir.Headers, error) {
@@ -75,6 +97,9 @@ func (c *codec[V]) Encode(ctx context.Context, value V, headers keyweir.Headers)
 		return nil, nil, errors.New("registry: this codec was made without a schema, so it can only decode")
 	}
 	id, err := c.ownID.get(ctx, c.cfg.Subject)
+	if errors.Is(err, errRefused) {
+		return nil, nil, err
+	}
 	if err != nil {
 		return nil, nil, unavailable(err)
 	}
@@ -94,27 +119,37 @@ func (c *codec[V]) Decode(ctx context.Context, data []byte, headers keyweir.Head
 	if err != nil {
 		return zero, err
 	}
-	read, err := c.readers.get(ctx, id)
-	switch {
-	case err == nil:
-		return read(payload)
-	case errors.Is(err, ErrUnknownSchema) && c.doubts.giveUp(id, payload):
-		return zero, err
+	w, err := c.writers.get(ctx, id)
+	if errors.Is(err, errNotRegistered) {
+		return zero, c.doubt(id, payload, err)
 	}
-	return zero, unavailable(err)
+	if err != nil {
+		return zero, unavailable(err)
+	}
+	value, err := w.read(payload)
+	if err != nil {
+		return zero, c.blame(ctx, id, w, payload, err)
+	}
+	if !w.proven.Load() { // Writing these for each record would slow parallel callers.
+		w.proven.Store(true)
+		c.proven.Store(true)
+	}
+	return value, nil
 }
 
 func unframe(data []byte, headers keyweir.Headers) (schemaID, []byte, error) {
-	if header, ok := headers.Get(schemaHeader); ok {
-		guid, indexes, err := wire.DecodeGUID(header)
-		if err != nil {
-			return schemaID{}, nil, errors.New("registry: the " + schemaHeader + " header holds no schema GUID")
+	if header, _ := headers.Get(schemaHeader); len(header) > 0 {
+		if guid, indexes, err := wire.DecodeGUID(header); err == nil {
+			return schemaID{guid: guid}, slices.Concat(indexes, data), nil
 		}
-		return schemaID{guid: guid}, slices.Concat(indexes, data), nil
+		if id, indexes, err := unframe(header, nil); err == nil {
+			return id, slices.Concat(indexes, data), nil
+		}
+		return schemaID{}, nil, errors.New("registry: the " + schemaHeader + " header holds no schema GUID or ID")
 	}
 	number, payload, err := wire.DecodeID(data)
 	if err != nil || number <= 0 || number > math.MaxInt32 {
-		return schemaID{}, nil, errors.New("registry: the value does not start with a zero byte and a schema ID")
+		return schemaID{}, nil, errors.New("registry: the data does not start with a zero byte and a schema ID")
 	}
 	return schemaID{number: number}, payload, nil
 }

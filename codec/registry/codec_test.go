@@ -26,6 +26,7 @@ import (
 type rig struct {
 	keyweir.Codec[string]
 	t        *testing.T
+	cfg      registry.Config
 	server   *srfake.Registry
 	down     error
 	requests atomic.Int32
@@ -39,6 +40,7 @@ func run(t *testing.T, cfg registry.Config, test func(*testing.T, *rig)) {
 		if cfg.Client, err = sr.NewClient(sr.URLs("http://user:secret@registry.invalid"), sr.HTTPClient(&http.Client{Transport: r})); err != nil {
 			t.Fatal(err)
 		}
+		r.cfg = cfg
 		if r.Codec, err = registry.New(cfg, jsonText); err != nil {
 			t.Fatal(err)
 		}
@@ -120,6 +122,9 @@ func TestBadFramingIsPoisonWithoutALookup(t *testing.T) {
 
 func TestOneRecordWithAnUnknownIDIsGivenUpAfterPatience(t *testing.T) {
 	run(t, registry.Config{Subject: "s"}, func(t *testing.T, r *rig) {
+		if err := r.read(1, "a"); err != nil {
+			t.Fatal(err)
+		}
 		for range 30 {
 			if err := r.read(99, "a"); !held(err) {
 				t.Fatalf("too soon: %v", err)
@@ -139,14 +144,20 @@ func TestWrongRegistryDoesNotPoisonATopic(t *testing.T) {
 		subject      string
 		id           uint32
 		values, want int
+		sharesAnID   bool
 	}{
-		"without the subject":      {"absent", 99, 1000, 0},
-		"with the subject":         {"s", 99, 1000, 1},
-		"another schema at the ID": {"s", 2, 1000, 1},
-		"all values alike":         {"s", 99, 1, 16},
+		"without the subject":               {"absent", 99, 1000, 0, false},
+		"with the subject":                  {"s", 99, 1000, 0, false},
+		"another schema at the ID":          {"s", 2, 1000, 0, false},
+		"all values alike":                  {"s", 99, 1, 0, false},
+		"a copy that lacks the new version": {"s", 99, 1000, 0, true},
+		"that copy, and all values alike":   {"s", 99, 1, 16, true},
 	} {
 		run(t, registry.Config{Subject: c.subject}, func(t *testing.T, r *rig) {
 			r.server.SeedSchema("other", 1, 2, sr.Schema{Schema: `"int"`})
+			if c.sharesAnID && r.read(1, "a") != nil {
+				t.Fatal("the shared schema cannot be read")
+			}
 			lost := 0
 			for i := range 200 {
 				if !held(r.read(c.id, fmt.Sprint(i%c.values))) {
@@ -159,6 +170,132 @@ func TestWrongRegistryDoesNotPoisonATopic(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestUnreadableSchemaIsTheRecordsFaultOnceTheRegistryIsKnownToBeRight(t *testing.T) {
+	run(t, registry.Config{Subject: "s"}, func(t *testing.T, r *rig) {
+		r.server.SeedSchema("s", 2, 2, sr.Schema{Schema: `"int"`})
+		r.server.SeedSchema("other", 1, 3, sr.Schema{Schema: `"long"`})
+		if err := r.read(2, "a"); !poison(err) || !errors.Is(err, registry.ErrUnknownSchema) {
+			t.Errorf("a version of the subject: got %v", err)
+		}
+		if err := r.read(3, "a"); !held(err) || !errors.Is(err, registry.ErrUnknownSchema) {
+			t.Errorf("another subject's, before any record is read: got %v", err)
+		}
+		if err := r.read(1, "a"); err != nil {
+			t.Fatal(err)
+		}
+		for _, value := range []string{"a", "b", "c"} {
+			if err := r.read(3, value); !poison(err) {
+				t.Errorf("another subject's, after a record is read: got %v", err)
+			}
+		}
+	})
+}
+
+func TestOutageWhileARecordIsJudgedMakesItWait(t *testing.T) {
+	run(t, registry.Config{Subject: "s"}, func(t *testing.T, r *rig) {
+		r.server.Intercept(func(w http.ResponseWriter, req *http.Request) bool {
+			if req.Method == http.MethodPost {
+				w.WriteHeader(http.StatusServiceUnavailable)
+			}
+			return req.Method == http.MethodPost
+		})
+		corrupt := record(1, "a")[:6]
+		if _, err := r.Decode(t.Context(), corrupt, nil); !held(err) {
+			t.Errorf("got %v", err)
+		}
+		if err := r.read(1, "a"); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := r.Decode(t.Context(), corrupt, nil); !poison(err) {
+			t.Errorf("with a schema that has read a record: got %v", err)
+		}
+	})
+}
+
+func TestSchemaIDsAreLookedUpInTheSubjectsContext(t *testing.T) {
+	run(t, registry.Config{Subject: ":.staging:orders-value", Register: true}, func(t *testing.T, r *rig) {
+		r.server.SeedSchema(":.staging:first", 1, 1, sr.Schema{Schema: `"int"`})
+		r.server.SeedSchema("second", 1, 2, sr.Schema{Schema: `"int"`})
+		data, _, err := r.Encode(t.Context(), "a", nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got, err := r.Decode(t.Context(), data, nil); err != nil || got != "a" {
+			t.Errorf("got %q, %v", got, err)
+		}
+		if err := r.read(1, "a"); err == nil {
+			t.Error("a record was read with the default context's schema 1")
+		}
+	})
+}
+
+func TestSchemaIDIsReadFromTheHeader(t *testing.T) {
+	run(t, registry.Config{Subject: "s"}, func(t *testing.T, r *rig) {
+		whole := record(1, "a")
+		for _, cut := range []int{0, 5} {
+			got, err := r.Decode(t.Context(), whole[cut:], keyweir.Headers{{Key: "__value_schema_id", Value: whole[:cut]}})
+			if err != nil || got != "a" {
+				t.Errorf("a header of %d bytes: got %q, %v", cut, got, err)
+			}
+		}
+	})
+}
+
+func TestSchemaWithAnEncryptionRuleIsRefusedUnlessRulesAreIgnored(t *testing.T) {
+	for _, ignore := range []bool{false, true} {
+		run(t, registry.Config{Subject: "s", IgnoreRules: ignore}, func(t *testing.T, r *rig) {
+			r.server.Intercept(func(w http.ResponseWriter, _ *http.Request) bool {
+				fmt.Fprint(w, `{"id":1,"schemaType":"JSON","schema":"{}",
+					"ruleSet":{"domainRules":[{"name":"pii","kind":"TRANSFORM","mode":"WRITEREAD","type":"ENCRYPT"}]}}`)
+				return true
+			})
+			_, _, encodeErr := r.Encode(t.Context(), "a", nil)
+			for _, err := range []error{encodeErr, r.read(1, "a")} {
+				if ignore && err != nil || !ignore && (!poison(err) || !strings.Contains(err.Error(), "IgnoreRules")) {
+					t.Errorf("IgnoreRules %v: got %v", ignore, err)
+				}
+			}
+		})
+	}
+}
+
+func TestSchemaThatTheRegistryRefusesIsNoOutage(t *testing.T) {
+	for status, code := range map[int]int{409: 409, 422: 42201} {
+		run(t, registry.Config{Subject: "new", Register: true}, func(t *testing.T, r *rig) {
+			r.server.Intercept(func(w http.ResponseWriter, req *http.Request) bool {
+				if !strings.HasSuffix(req.URL.Path, "/versions") {
+					return false
+				}
+				w.WriteHeader(status)
+				fmt.Fprintf(w, `{"error_code":%d}`, code)
+				return true
+			})
+			if _, _, err := r.Encode(t.Context(), "a", nil); !poison(err) {
+				t.Errorf("status %d: got %v", status, err)
+			}
+		})
+	}
+}
+
+func TestKeyWaitsOnlyBrieflyForASlowRegistry(t *testing.T) {
+	run(t, registry.Config{Subject: "s"}, func(t *testing.T, r *rig) {
+		r.server.Intercept(func(http.ResponseWriter, *http.Request) bool {
+			time.Sleep(5 * time.Second)
+			return false
+		})
+		entity, err := registry.NewEntity("note", r.cfg, jsonText)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _, err := entity.Decode(record(1, "a")); !held(err) {
+			t.Errorf("got %v", err)
+		}
+		if id, err := entity.Decode(record(1, "a")); err != nil || id != "a" || r.requests.Load() != 1 {
+			t.Errorf("then got %q, %v after %d requests", id, err, r.requests.Load())
+		}
+	})
 }
 
 func TestSchemaThatArrivesLateIsUsed(t *testing.T) {

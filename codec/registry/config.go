@@ -15,16 +15,22 @@ type Config struct {
 	Client *sr.Client
 
 	// Subject holds the topic's schemas. By Confluent's default it is the
-	// topic's name followed by "-value".
+	// topic's name followed by "-value", or by "-key". If it names a context,
+	// as in ":.staging:orders-value", schema IDs are looked up there.
 	Subject string
 
 	// Register lets the first Encode add the codec's schema to the subject.
 	// Default: the schema must be there already.
 	Register bool
 
-	// Patience is how long a schema ID must stay unknown before a record that
-	// carries it counts as corrupt. Default: 30 seconds.
+	// Patience is how long a schema ID must stay in doubt before the one record
+	// that carries it counts as corrupt. Default: 30 seconds.
 	Patience time.Duration
+
+	// IgnoreRules reads and writes values as they are, even if their schema has
+	// a data contract rule that transforms them, such as field encryption.
+	// Default: such a schema is refused, because the codec applies no rules.
+	IgnoreRules bool
 }
 
 func (c Config) validate() error {

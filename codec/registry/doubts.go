@@ -1,18 +1,12 @@
 package registry
 
 import (
-	"errors"
 	"hash/crc32"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 )
-
-// ErrUnknownSchema says that the registry does not know a record's schema ID,
-// or that the codec cannot read the schema it has under that ID. The package's
-// documentation says when such a record counts as corrupt.
-var ErrUnknownSchema = errors.New("unknown schema")
 
 // maxVerdicts lets several handlers, or a redelivery, give up on one record,
 // but not on a topic whose values are all alike.
@@ -28,7 +22,8 @@ type doubts struct {
 type doubt struct {
 	since    time.Time
 	verdicts int
-	record   uint32 // checksum of the payload given up on
+	record   uint32 // checksum of the first payload
+	inUse    bool   // another payload has had the ID too
 }
 
 func newDoubts(patience time.Duration) *doubts {
@@ -36,20 +31,21 @@ func newDoubts(patience time.Duration) *doubts {
 	return &doubts{patience: patience, byID: byID}
 }
 
-// giveUp reports whether this record, whose schema is unknown, counts as corrupt.
-func (ds *doubts) giveUp(id schemaID, payload []byte) bool {
+// giveUp reports whether this record, whose schema ID is in doubt, counts as corrupt.
+// Corruption seldom repeats itself, so an ID on two different records never does.
+func (ds *doubts) giveUp(id schemaID, payload []byte, registryProven bool) bool {
 	record := crc32.ChecksumIEEE(payload)
 	ds.mu.Lock()
 	defer ds.mu.Unlock()
 	d, ok := ds.byID.Get(id)
 	if !ok {
-		ds.byID.Add(id, &doubt{since: time.Now()})
+		ds.byID.Add(id, &doubt{since: time.Now(), record: record})
 		return false
 	}
-	if time.Since(d.since) < ds.patience || d.verdicts == maxVerdicts || d.verdicts > 0 && d.record != record {
+	d.inUse = d.inUse || d.record != record
+	if !registryProven || d.inUse || time.Since(d.since) < ds.patience || d.verdicts == maxVerdicts {
 		return false
 	}
-	d.record = record
 	d.verdicts++
 	return true
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/sr"
 
@@ -14,7 +15,13 @@ import (
 // maxImports bounds the references followed from one schema.
 const maxImports = 500
 
-var errNoSchema = errors.New("the answer holds no schema: check the registry's URL")
+var (
+	errNoSchema       = errors.New("the answer holds no schema: check the registry's URL")
+	errNotRegistered  = errors.New("it is not registered")
+	errTooManyImports = fmt.Errorf("it refers to more than %d schemas", maxImports)
+	// errRefused marks an error of Encode that only another schema or Config can mend.
+	errRefused = errors.New("cannot write with this schema")
+)
 
 func (c *codec[V]) fetchOwnID(ctx context.Context, subject string) (int, error) {
 	// Looking first serves logins that may read the subject but not write it.
@@ -25,35 +32,76 @@ func (c *codec[V]) fetchOwnID(ctx context.Context, subject string) (int, error) 
 		}
 		found.ID, err = c.cfg.Client.RegisterSchema(ctx, subject, c.format.Schema, -1, -1)
 	}
+	if hasCode(err, sr.ErrIncompatibleSchema) || hasCode(err, sr.ErrInvalidSchema) || hasCode(err, sr.ErrSchemaTooLarge) {
+		return 0, fmt.Errorf("registry: %w in subject %q: %w", errRefused, subject, explain(err))
+	}
 	if err == nil && found.ID <= 0 {
 		err = errNoSchema
 	}
 	if err != nil {
 		return 0, fmt.Errorf("registry: getting the schema's ID in subject %q: %w", subject, explain(err))
 	}
+	if err := c.checkRules(found.Schema, sr.SchemaRuleModeWrite); err != nil {
+		return 0, fmt.Errorf("registry: %w in subject %q: %w", errRefused, subject, err)
+	}
 	return found.ID, nil
 }
 
-func (c *codec[V]) fetchReader(ctx context.Context, id schemaID) (func([]byte) (V, error), error) {
-	writer, err := c.fetchSchema(ctx, id)
-	if hasCode(err, sr.ErrSchemaNotFound) {
-		return nil, c.unknown(ctx, id, errors.New("it is not registered"))
+// checkRules refuses a schema whose values Confluent's clients would change in
+// this direction. A handler would get ciphertext, or a secret would be sent in the clear.
+func (c *codec[V]) checkRules(schema sr.Schema, direction sr.SchemaRuleMode) error {
+	if c.cfg.IgnoreRules || schema.SchemaRuleSet == nil {
+		return nil
+	}
+	for _, rule := range schema.SchemaRuleSet.DomainRules {
+		if !rule.Disabled && rule.Kind == sr.SchemaRuleKindTransform && (rule.Mode == direction || rule.Mode == sr.SchemaRuleModeWriteRead) {
+			return fmt.Errorf("its rule %.200q transforms values, which this codec cannot do: see Config.IgnoreRules", rule.Name)
+		}
+	}
+	return nil
+}
+
+func (c *codec[V]) fetchWriter(ctx context.Context, id schemaID) (_ *writer[V], err error) {
+	w := &writer[V]{}
+	ctx = inContextOf(ctx, c.cfg.Subject)
+	if w.schema, err = c.fetchSchema(ctx, id); hasCode(err, sr.ErrSchemaNotFound) {
+		return nil, fmt.Errorf("registry: %w %v: %w", ErrUnknownSchema, id, errNotRegistered)
 	}
 	var imports []string
-	if err == nil && writer.Type == sr.TypeAvro {
-		imports, err = c.fetchImports(ctx, writer, nil, map[sr.SubjectVersion]bool{})
+	if err == nil && w.schema.Type == sr.TypeAvro && c.format.Schema.Type == sr.TypeAvro {
+		imports, err = c.fetchImports(ctx, w.schema, nil, map[sr.SubjectVersion]bool{})
 	}
-	if err != nil {
+	if err != nil && !errors.Is(err, errTooManyImports) {
 		return nil, fmt.Errorf("registry: fetching schema %v: %w", id, explain(err))
 	}
-	if writer.Type != c.format.Schema.Type {
-		return nil, c.unknown(ctx, id, fmt.Errorf("it is %v, not %v", writer.Type, c.format.Schema.Type))
+	if err == nil {
+		w.read, err = c.reader(w.schema, imports)
 	}
-	read, err := c.format.Reader(writer.Schema, imports)
 	if err != nil {
-		return nil, c.unknown(ctx, id, err)
+		unreadable := fmt.Errorf("registry: %w %v: %w", ErrUnknownSchema, id, err)
+		w.read = func([]byte) (zero V, _ error) { return zero, unreadable }
 	}
-	return read, nil
+	return w, nil
+}
+
+func (c *codec[V]) reader(schema sr.Schema, imports []string) (func([]byte) (V, error), error) {
+	if schema.Type != c.format.Schema.Type {
+		return nil, fmt.Errorf("it is %v, not %v", schema.Type, c.format.Schema.Type)
+	}
+	if err := c.checkRules(schema, sr.SchemaRuleModeRead); err != nil {
+		return nil, err
+	}
+	return c.format.Reader(schema.Schema, imports)
+}
+
+// inContextOf sends requests to the context that subject names, if it names one.
+// Each context numbers its schemas apart from the others.
+func inContextOf(ctx context.Context, subject string) context.Context {
+	rest, qualified := strings.CutPrefix(subject, ":.")
+	if name, _, ok := strings.Cut(rest, ":"); qualified && ok {
+		return sr.InContext(ctx, "."+name)
+	}
+	return ctx
 }
 
 func (c *codec[V]) fetchSchema(ctx context.Context, id schemaID) (schema sr.Schema, err error) {
@@ -71,15 +119,18 @@ func (c *codec[V]) fetchSchema(ctx context.Context, id schemaID) (schema sr.Sche
 }
 
 // fetchImports appends what schema refers to, dependencies first.
-func (c *codec[V]) fetchImports(ctx context.Context, schema sr.Schema, imports []string, seen map[sr.SubjectVersion]bool) ([]string, error) {
+func (c *codec[V]) fetchImports(
+	ctx context.Context, schema sr.Schema, imports []string, seen map[sr.SubjectVersion]bool,
+) ([]string, error) {
 	for _, ref := range schema.References {
 		version := sr.SubjectVersion{Subject: ref.Subject, Version: ref.Version}
 		if seen[version] {
 			continue
 		}
 		if seen[version] = true; len(seen) > maxImports {
-			return nil, fmt.Errorf("it refers to more than %d schemas", maxImports)
+			return nil, errTooManyImports
 		}
+		ctx := inContextOf(ctx, ref.Subject)
 		// Old records outlive the soft deletion of their schemas.
 		found, err := c.cfg.Client.SchemaByVersion(sr.WithParams(ctx, sr.ShowDeleted), ref.Subject, ref.Version)
 		if err != nil {
@@ -91,15 +142,6 @@ func (c *codec[V]) fetchImports(ctx context.Context, schema sr.Schema, imports [
 		imports = append(imports, found.Schema.Schema)
 	}
 	return imports, nil
-}
-
-// unknown returns ErrUnknownSchema only from a registry that has the subject.
-// What any other says about an ID is no evidence against a record.
-func (c *codec[V]) unknown(ctx context.Context, id schemaID, why error) error {
-	if _, err := c.cfg.Client.SubjectVersions(ctx, c.cfg.Subject); err != nil {
-		return fmt.Errorf("registry: cannot use schema %v (%w) or find subject %q: check the registry's URL and Config.Subject: %w", id, why, c.cfg.Subject, explain(err))
-	}
-	return fmt.Errorf("registry: %w %v: %w: check that the topic's producers use this registry and subject %q", ErrUnknownSchema, id, why, c.cfg.Subject)
 }
 
 func hasCode(err error, code *sr.Error) bool {
