@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -23,32 +21,36 @@ type Client struct {
 	tracer   *telemetry.Tracer
 	sends    telemetry.Sends
 	cfg      Config
-	born     time.Time
+	started  time.Time
 	log      *slog.Logger
-	kafka    *kgo.Client
 	promise  func(*kgo.Record, error) // c.answered, bound once to save an allocation per record
 	space    *semaphore.Weighted      // bytes of buffer
-	retries  atomic.Uint32            // see hooks.OnBrokerE2E
-	answers  atomic.Uint32            // likewise
-	topics   sync.Map                 // name to *topicState
-	closing  context.Context          // ends when Close is called
-	refuse   context.CancelFunc       // ends closing
-	stopped  chan struct{}            // closed once franz-go is
-	workers  sync.WaitGroup           // the watchdog, the topic checks and settleConfirmed
-	buffered sync.WaitGroup           // records that franz-go has yet to answer
+	requests requests
+	topics   sync.Map       // name to *topicState
+	workers  sync.WaitGroup // every goroutine that the client starts
+	buffered sync.WaitGroup // records that are queued or in franz-go
+
+	// The three steps of Close.
+	accepting     context.Context // ends when Close is called
+	stopAccepting context.CancelFunc
+	running       context.Context // ends when Close stops waiting for records
+	stopRunning   context.CancelFunc
+	stopped       chan struct{} // closed once no record is buffered
+	closeOnce     sync.Once
+	closeErr      error
 
 	confirmed confirmations
 
-	closeOnce sync.Once
-	closeErr  error
-
-	// mu guards the fields below, and those marked so in Delivery and topicState.
-	// franz-go's hooks take it under franz-go's locks, so never call franz-go with it.
-	mu      sync.Mutex
-	closed  bool
-	pending pendingList
-	untold  untold
-	changed chan struct{} // see awaitChange
+	// mu guards the fields below, and those marked so in other types. franz-go's hooks
+	// take it under franz-go's locks, so never produce or make a request with it held.
+	mu         sync.Mutex
+	closed     bool
+	kafka      *connection
+	replaced   []*connection // earlier ones that are still open
+	pending    pendingList
+	settled    uint64 // how many of confirmed.total
+	unreported unreportedFailures
+	changed    chan struct{} // see awaitChange
 }
 
 // New checks cfg and returns a client, without connecting. The first send to each
@@ -61,7 +63,7 @@ func New(cfg Config) (*Client, error) {
 	}
 	c := &Client{
 		cfg:     cfg,
-		born:    time.Now(),
+		started: time.Now(),
 		log:     client.Logger(cfg.Cluster),
 		space:   semaphore.NewWeighted(int64(cfg.MaxBufferedBytes)),
 		stopped: make(chan struct{}),
@@ -71,25 +73,12 @@ func New(cfg Config) (*Client, error) {
 		return nil, fmt.Errorf("producer: Cluster.MeterProvider: %w", err)
 	}
 	c.promise = c.answered
-	c.kafka, err = client.New(cfg.Cluster, []kgo.Opt{kgo.ProducerLinger(0)},
-		kgo.RequiredAcks(kgo.AllISRAcks()),
-		kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(c.partitionerOf)),
-		kgo.RecordDeliveryTimeout(cfg.DeliveryTimeout),
-		kgo.ProducerBatchMaxBytes(int32(cfg.MaxBatchBytes)),
-		// Callers wait for space here, where their contexts cannot reach a batch.
-		kgo.MaxBufferedRecords(math.MaxInt32),
-		kgo.MaxBufferedBytes(0),
-		kgo.WithHooks(hooks{c}),
-	)
-	if err != nil {
+	c.unreported.topics = map[*topicState]*blockedKeys{}
+	if c.kafka, err = c.connect(); err != nil {
 		return nil, fmt.Errorf("producer: %w", err)
 	}
-	// With this option, franz-go would consult gates that are not first in their partition.
-	if set, _ := c.kafka.OptValue(kgo.AllowIdempotentProduceCancellation).(bool); set {
-		c.kafka.Close()
-		return nil, errors.New("producer: kgo.AllowIdempotentProduceCancellation is not allowed in Cluster.Options: Config.DeliveryTimeout already ends every send")
-	}
-	c.closing, c.refuse = context.WithCancel(context.Background())
+	c.accepting, c.stopAccepting = context.WithCancel(context.Background())
+	c.running, c.stopRunning = context.WithCancel(context.Background())
 	c.workers.Go(c.watchDeadlines)
 	return c, nil
 }
@@ -101,8 +90,18 @@ func New(cfg Config) (*Client, error) {
 // If ctx ends first, the error also matches [ErrUnknown] and the context's error.
 // The remaining records stay buffered, and a later Flush or Close reports on them.
 func (c *Client) Flush(ctx context.Context) error {
-	left := c.drain(ctx)
-	err := c.takeFailures()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	last := c.pending.added
+	c.drain(ctx, last)
+	if c.pending.oldest(last) != nil {
+		c.awaitConfirmations()
+	}
+	left := 0
+	for range c.pending.before(last) {
+		left++
+	}
+	err := c.unreported.flush()
 	if left > 0 {
 		return errors.Join(err, fmt.Errorf("producer: flush ended with %d unanswered: %w: %w", left, ErrUnknown, contextError(ctx)))
 	}
@@ -116,52 +115,51 @@ func (c *Client) Close(ctx context.Context) error {
 	c.closeOnce.Do(func() {
 		c.mu.Lock()
 		c.closed = true
+		c.stopAccepting()
+		c.drain(ctx, c.pending.added)
+		c.stopRunning()
+		connections := append([]*connection{c.kafka}, c.replaced...)
+		c.replaced = nil
 		c.mu.Unlock()
-		c.refuse()
 
-		c.drain(ctx)
-		c.kafka.Close()
+		for _, kafka := range connections {
+			kafka.Close()
+		}
 		c.buffered.Wait()
 		close(c.stopped)
 		c.workers.Wait()
-		c.closeErr = c.takeFailures()
+
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.closeErr = c.unreported.flush()
 	})
 	return c.closeErr
 }
 
-// drain waits for the records that are pending now, and returns how many are left.
-func (c *Client) drain(ctx context.Context) (left int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	last := c.pending.added
-	for d := c.pending.oldest(last); d != nil && ctx.Err() == nil; d = c.pending.oldest(last) {
+// drain releases mu until the first n records ever pending have ended, or ctx has.
+func (c *Client) drain(ctx context.Context, n uint64) {
+	for d := c.pending.oldest(n); d != nil && ctx.Err() == nil; d = c.pending.oldest(n) {
 		d.await(ctx)
 	}
-	for range c.pending.before(last) {
-		left++
-	}
-	return left
 }
 
-func (c *Client) takeFailures() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.untold.flush()
-}
-
-// awaitChange releases mu until some record is placed, answered or expired, or
+// awaitChange releases mu until some record is placed, answered or ended, or
 // until done is closed.
 func (c *Client) awaitChange(done <-chan struct{}) {
 	if c.changed == nil {
 		c.changed = make(chan struct{})
 	}
-	changed := c.changed
+	c.awaitEither(c.changed, done)
+}
+
+// awaitEither releases mu until one of the channels is closed.
+func (c *Client) awaitEither(a, b <-chan struct{}) {
 	c.mu.Unlock()
+	defer c.mu.Lock()
 	select {
-	case <-changed:
-	case <-done:
+	case <-a:
+	case <-b:
 	}
-	c.mu.Lock()
 }
 
 func (c *Client) announceChange() {

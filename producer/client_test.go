@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -132,19 +131,6 @@ func TestCloseDuringSendsLosesNoConfirmedRecord(t *testing.T) {
 	sending.Wait()
 	if got := f.kafka.Count(f.name); got != int(confirmed.Load()) {
 		t.Errorf("%d sends were confirmed, and the log has %d", confirmed.Load(), got)
-	}
-}
-
-func TestSendsResumeOnARecreatedTopic(t *testing.T) {
-	t.Parallel()
-	f := setUp(t, testkafka.Fake(t), Config{DeliveryTimeout: 3 * time.Second})
-	f.send("k:1")
-	_, err := f.kafka.Admin.DeleteTopic(f.ctx, f.name)
-	succeeds(t, err)
-	f.kafka.Create(f.name, 1)
-	testkafka.Eventually(t, "a send to succeed", func() bool { return f.Send(f.ctx, "k:2") == nil })
-	if got := f.kafka.Read(f.name, 1)[0]; !strings.Contains(string(got.Value), "k:2") {
-		t.Errorf("the new topic starts with %q", got.Value)
 	}
 }
 

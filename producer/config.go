@@ -16,8 +16,8 @@ const (
 // Config configures a [Client]. Only Cluster is required.
 type Config struct {
 	// Cluster says how to reach Kafka. Its Options may set, for example, compression
-	// or kgo.ProducerLinger, which then delays synchronous sends too. Weaker acks are
-	// refused, and the topic's partitioner and the limits below win over them.
+	// or kgo.ProducerLinger, which then delays synchronous sends too. Options that
+	// would replace the limits below, or weaken the acks, are refused.
 	Cluster keyweir.Cluster
 
 	// DeliveryTimeout limits a send, from the call to the broker's answer, with
@@ -30,10 +30,18 @@ type Config struct {
 	// least MaxBatchBytes. Default: 32 MiB, or MaxBatchBytes if that is more.
 	MaxBufferedBytes int
 
-	// MaxBatchBytes limits a batch before compression, and so also a record. Keep it
-	// within the topics' max.message.bytes. It is between 1 KiB and 64 MiB.
-	// Default: Kafka's own 1,048,588, or MaxBufferedBytes if that is less.
+	// MaxBatchBytes limits a batch before compression, and so also a record. A batch
+	// that exceeds its topic's max.message.bytes is split and sent again. It is between
+	// 1 KiB and 64 MiB. Default: Kafka's own 1,048,588, or MaxBufferedBytes if that is less.
 	MaxBatchBytes int
+
+	// OnFailure is called for every asynchronous send that fails. Once it returns, that
+	// failure no longer blocks its key, so a sender that never waits goes on after an
+	// outage. Flush, Close and [Delivery.Wait] still return the failure.
+	//
+	// It may be called from several goroutines at once, and from within SendAsync.
+	// It must not call Close, which waits for it. Default: nil.
+	OnFailure func(*Error)
 }
 
 func (c Config) withDefaults() (Config, error) {
@@ -48,7 +56,8 @@ func (c Config) withDefaults() (Config, error) {
 	case c.MaxBatchBytes < smallestBatchBytes || c.MaxBatchBytes > largestBatchBytes:
 		return c, fmt.Errorf("producer: Config.MaxBatchBytes is %d: want %d to %d", c.MaxBatchBytes, smallestBatchBytes, largestBatchBytes)
 	case c.MaxBufferedBytes < c.MaxBatchBytes:
-		return c, fmt.Errorf("producer: Config.MaxBufferedBytes is %d: want at least MaxBatchBytes, which is %d", c.MaxBufferedBytes, c.MaxBatchBytes)
+		return c, fmt.Errorf("producer: Config.MaxBufferedBytes is %d: want at least MaxBatchBytes, which is %d",
+			c.MaxBufferedBytes, c.MaxBatchBytes)
 	}
 	return c, nil
 }

@@ -14,27 +14,34 @@ import (
 // settleStep is how many records are settled in one hold of Client.mu.
 const settleStep = 64
 
+// confirmations are the asynchronous records that are confirmed but not yet settled.
 type confirmations struct {
-	_        [64]byte // keeps senders' fields out of this cache line
-	mu       sync.Mutex
+	_        [64]byte   // keeps senders' fields out of this cache line
+	mu       sync.Mutex // guards the fields below; it may be taken under Client.mu
 	records  []*Delivery
-	settling bool
+	total    uint64 // ever added
+	settling bool   // settleConfirmed is running
 	_        [64]byte
 }
 
-// answered is the promise of every record. franz-go calls it from one goroutine
-// at a time, in each partition's order.
+// answered is the promise of every record. franz-go calls it in each partition's order.
 func (c *Client) answered(r *kgo.Record, cause error) {
 	d := deliveryOf(r)
+	if cause != nil {
+		c.fail(d, cause)
+		return
+	}
 	r.Value, r.Headers = nil, nil // A caller may keep the Delivery.
-	if cause != nil || !d.async {
-		c.settle(cause, d)
+	if !d.async {
+		c.settle(d)
 		return
 	}
 	q := &c.confirmed
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.records = append(q.records, d); !q.settling {
+	q.records = append(q.records, d)
+	q.total++
+	if !q.settling {
 		q.settling = true
 		c.workers.Go(c.settleConfirmed)
 	}
@@ -42,16 +49,55 @@ func (c *Client) answered(r *kgo.Record, cause error) {
 
 func (c *Client) settleConfirmed() {
 	q := &c.confirmed
-	for records := []*Delivery(nil); ; clear(records) {
+	var records []*Delivery
+	for {
 		q.mu.Lock()
 		records, q.records = q.records, records[:0]
-		if q.settling = len(records) > 0; !q.settling {
-			q.mu.Unlock()
+		q.settling = len(records) > 0
+		q.mu.Unlock()
+		if len(records) == 0 {
 			return
 		}
-		q.mu.Unlock()
 		for step := range slices.Chunk(records, settleStep) {
-			c.settle(nil, step...)
+			c.settle(step...)
 		}
+		clear(records)
+	}
+}
+
+// settle ends confirmed records. It must not block, since recordContext.Done waits for it.
+func (c *Client) settle(records ...*Delivery) {
+	var weight int64
+	ended := records[:0] // leaves out those that their deadline has already ended
+	c.mu.Lock()
+	for _, d := range records {
+		d.topic.takeBack(d, nil)
+		weight += int64(d.weight)
+		if d.async {
+			c.settled++
+		}
+		if !d.ended {
+			c.end(d, nil, true)
+			ended = append(ended, d)
+		}
+	}
+	c.announceChange()
+	c.mu.Unlock()
+
+	c.space.Release(weight)
+	for _, d := range ended {
+		c.report(d)
+	}
+	c.buffered.Add(-len(records))
+}
+
+// awaitConfirmations releases Client.mu until the records confirmed so far are
+// settled, so that none of them is then called unknown.
+func (c *Client) awaitConfirmations() {
+	c.confirmed.mu.Lock()
+	total := c.confirmed.total
+	c.confirmed.mu.Unlock()
+	for c.settled < total {
+		c.awaitChange(nil)
 	}
 }

@@ -10,49 +10,72 @@ import (
 // Delivery is a record on its way, as returned by [Sender.SendAsync]. It is safe
 // for concurrent use.
 type Delivery struct {
-	// Most of a send's time goes on cache misses, so this is kept to 256 bytes.
+	// Most of a send's time goes on cache misses, so the fields are ordered to fit in 256 bytes.
 
 	// Set before the record is buffered.
 	record  kgo.Record
 	topic   *topicState
 	ctx     context.Context // the caller's, with the record's span if it is traced
-	began   time.Duration   // after Client.born
+	began   time.Duration   // after Client.started
 	keyHash uint64
 	weight  int32 // its share of Client.space
 	async   bool
 	traced  bool
 
-	// The caller's view, guarded by Client.mu. A deadline can settle it before
-	// franz-go has answered.
-	ended  bool
-	told   bool // the caller has the outcome, or has stopped waiting for it
-	failed *failed
-	done   chan struct{} // made by the first waiter
-	page   *page         // in Client.pending, with slot
+	// The outcome, guarded by Client.mu. The deadline can end a send while franz-go
+	// still holds the record, so this is separate from state.
+	ended    bool
+	reported bool // the caller has the outcome, or has stopped waiting for it
+	failed   *failed
+	done     chan struct{} // made by the first waiter, and closed when it ends
+	page     *page         // in Client.pending, with slot
 
-	// franz-go's view, guarded by Client.mu.
-	partition *partitionState // nil until placed
-	position  uint32          // how many records were placed there before it
-	retries   uint32          // Client.retries when it was placed
-	answers   uint32          // Client.answers when it was placed
+	// Where the record is, guarded by Client.mu.
+	cancelled chan struct{} // of its recordContext
+	position  uint32        // how many records were placed in its partition before it
+	requests  requestCounts // as of when it was placed
 	slot      uint8
+	state     state
+	earlier   attempts
 	counted   bool // in its topic's keys
-	shut      bool // its gate has reported itself done
 }
+
+// state is where a record is.
+type state uint8
+
+const (
+	preparing  state = iota // Being encoded, or waiting to be buffered. Next: handedOver, queued or released.
+	queued                  // In its topic's queue. Next: handedOver or released.
+	handedOver              // In franz-go, which has yet to choose a partition. Next: placed, queued or released.
+	placed                  // In a partition's batch, sent or not. Next: released or queued.
+	released                // Out of the buffer for good.
+)
+
+// attempts is what came of the times that franz-go held a record before it was queued.
+type attempts uint8
+
+const (
+	neverSent attempts = iota
+	sentNotWritten
+	maybeWritten
+)
 
 // failed is what only a failed delivery needs.
 type failed struct {
-	err        *Error
-	flushes    uint64 // untold.flushes when it failed
-	overflowed bool   // it counts in untold.overflow
+	err       *Error
+	sent      bool   // it may have reached a broker
+	warn      bool   // it is the first asynchronous failure since the last Flush
+	flushes   uint64 // unreportedFailures.flushes when it failed
+	blocksKey bool
+	blocksAll bool // its topic had no room for another blocked key
 }
 
-// err returns d's failure, if it has ended in one.
-func (d *Delivery) err() *Error {
-	if d.failed == nil {
+// partition returns nil unless d is placed.
+func (d *Delivery) partition() *partitionState {
+	if d.state != placed {
 		return nil
 	}
-	return d.failed.err
+	return d.topic.partitions[d.record.Partition]
 }
 
 // Wait returns nil once the brokers have confirmed the record, or an [*Error] once
@@ -62,25 +85,28 @@ func (d *Delivery) err() *Error {
 // Wait can be called again.
 func (d *Delivery) Wait(ctx context.Context) error { return d.outcome(ctx, false) }
 
-// conclude is Wait for a caller who will not ask again.
-func (d *Delivery) conclude(ctx context.Context) error { return d.outcome(ctx, true) }
+// waitOnce is Wait for a caller who will not ask again.
+func (d *Delivery) waitOnce(ctx context.Context) error { return d.outcome(ctx, true) }
 
 func (d *Delivery) outcome(ctx context.Context, last bool) error {
 	c := d.topic.client
 	c.mu.Lock()
 	d.await(ctx)
-	ended, err := d.ended, d.err()
-	if err != nil && !d.told {
-		c.untold.remove(d)
+	if !d.ended {
+		c.awaitConfirmations()
 	}
-	d.told = d.told || ended || last
+	ended, failed := d.ended, d.failed
+	if failed != nil && !d.reported {
+		c.unreported.remove(d)
+	}
+	d.reported = d.reported || ended || last
 	c.mu.Unlock()
 
 	switch {
 	case !ended:
 		return d.failure(ErrUnknown, contextError(ctx))
-	case err != nil:
-		return err
+	case failed != nil:
+		return failed.err
 	}
 	return nil
 }
@@ -93,13 +119,7 @@ func (d *Delivery) await(ctx context.Context) {
 	if d.done == nil {
 		d.done = make(chan struct{})
 	}
-	done := d.done
-	d.topic.client.mu.Unlock()
-	select {
-	case <-done:
-	case <-ctx.Done():
-	}
-	d.topic.client.mu.Lock()
+	d.topic.client.awaitEither(d.done, ctx.Done())
 }
 
 func (d *Delivery) failure(outcome, cause error) *Error {

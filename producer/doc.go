@@ -26,12 +26,22 @@
 // although a rejected batch fails the records queued behind it in its partition.
 //
 // Send, SendMany and Delete tell their caller by returning. After SendAsync, the
-// key stays blocked until [Delivery.Wait] has returned each of its failures, or
-// [Client.Flush] has returned them all. Flush speaks for the whole client, so
-// callers that share a client and need their own outcomes should use Wait.
+// key stays blocked until [Delivery.Wait] has returned each of its failures,
+// [Client.Flush] has returned them all, or [Config.OnFailure] has been given them.
+// Flush speaks for the whole client, so callers that share a client and need their
+// own outcomes should use Wait.
 //
-// The client remembers up to 16,384 blocked keys. Beyond that it refuses every
-// send until the next Flush.
+// The client remembers up to 16,384 blocked keys in each topic. Beyond that it refuses
+// every send to that topic until the failures have been told. Other topics go on.
+//
+// # Changes on the brokers
+//
+// If a batch is over its topic's size limit, the client sends its records again in
+// smaller batches. Until the backlog is gone, and for at least 10 seconds, the topic
+// then sends one batch to each partition at a time and waits for them all.
+//
+// The same client goes on after a topic is deleted and created again, or a login is
+// given the write access that it lacked.
 //
 // # Telemetry
 //

@@ -129,6 +129,15 @@ func (f *fixture) someoneWaits() bool {
 	return f.client.changed != nil
 }
 
+func (f *fixture) blockedKeys() (n int) {
+	f.client.mu.Lock()
+	defer f.client.mu.Unlock()
+	for _, keys := range f.client.unreported.topics {
+		n += len(keys.byHash)
+	}
+	return n
+}
+
 func succeeds(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {

@@ -1,114 +1,110 @@
 package producer
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/keyweir/keyweir/internal/client"
 )
 
-// end is where every record finishes, exactly once, with mu held. It reports
-// whether this is the first untold asynchronous failure, which deserves a warning.
-func (c *Client) end(d *Delivery, err *Error) (first bool) {
+var (
+	errNoAnswer = fmt.Errorf("%w: check that the brokers are up and the topic has enough in-sync replicas, or raise Config.DeliveryTimeout",
+		ErrTimeout)
+	errClosedFirst = fmt.Errorf("%w, and had no answer by then: give Close more time, or check the brokers", ErrClosed)
+)
+
+// end gives d its outcome, exactly once, with mu held. [Client.report] must follow.
+// sent says whether a failed record can have reached a broker.
+func (c *Client) end(d *Delivery, err *Error, sent bool) {
 	d.ended = true
 	c.pending.remove(d)
 	if err != nil {
-		d.failed = &failed{err: err}
-		first = !d.told && c.untold.add(d)
+		d.failed = &failed{err: err, sent: sent}
+		if !d.reported {
+			c.unreported.add(d)
+		}
+		if u := &c.unreported; d.async && c.cfg.OnFailure != nil && d.state != preparing {
+			u.forCallback = append(u.forCallback, d)
+			if !u.calling {
+				u.calling = true
+				c.workers.Go(c.callOnFailure)
+			}
+		}
 	}
 	if d.done != nil {
 		close(d.done)
 	}
-	return first
 }
 
-// settle takes franz-go's answer for some records, which is nil for success. It
-// must not block, since gates wait for it.
-func (c *Client) settle(cause error, records ...*Delivery) {
-	var (
-		first  *Error
-		weight int64
-	)
-	ended := records[:0] // less those that a deadline has ended
+// fail takes franz-go's error for a record, and ends or queues it. It must not
+// block, since recordContext.Done waits for it.
+func (c *Client) fail(d *Delivery, cause error) {
+	t := d.topic
 	c.mu.Lock()
-	if cause != nil {
-		c.countKeys()
-	}
-	for _, d := range records {
-		var err *Error
-		if cause != nil {
-			err = c.diagnose(d, cause)
-		}
-		d.topic.answer(d, err)
-		if weight += int64(d.weight); d.ended {
-			continue
-		}
-		if ended = append(ended, d); c.end(d, err) {
-			first = err
+	c.countKeys()
+	if errors.Is(cause, context.Canceled) { // by recordContext, or else by Close
+		cause = kgo.ErrClientClosed
+		if p := d.partition(); p != nil && p.stoppedBy != nil {
+			cause = p.stoppedBy
 		}
 	}
+	c.noticeBroken(d, cause)
+	err, sent := d.failure(c.outcomeOf(d, cause), explain(t.name, cause)), c.mayHaveBeenSent(d, cause)
+	resend := c.planResend(d, err)
+	t.takeBack(d, err.Cause)
 	c.announceChange()
+	if resend {
+		if errors.Is(err, ErrUnknown) {
+			d.earlier = maybeWritten
+		} else if sent {
+			d.earlier = sentNotWritten
+		}
+		t.queue.interrupted = true
+		c.enqueue(d)
+		c.mu.Unlock()
+		return
+	}
+	t.failKey(d, err.Cause)
+	d.record.Value, d.record.Headers = nil, nil // A caller may keep the Delivery.
+	expired := d.ended
+	if !expired {
+		c.end(d, err, sent)
+	}
 	c.mu.Unlock()
 
-	c.space.Release(weight)
-	for _, d := range ended {
-		c.report(d, d.err())
+	c.space.Release(int64(d.weight))
+	if !expired {
+		c.report(d)
 	}
-	if first != nil {
-		c.warn(first)
-	}
-	c.buffered.Add(-len(records))
+	c.buffered.Done()
 }
 
-// diagnose makes an [Error] of franz-go's, with mu held.
-func (c *Client) diagnose(d *Delivery, cause error) *Error {
-	if cause = d.trueCause(cause); errors.Is(cause, kerr.UnknownTopicID) && d.topic.found.Swap(false) {
-		d.topic.check = nil // so the next send looks the topic up again
-	}
-	return d.failure(c.judge(d, cause), explain(d.topic.name, cause))
-}
-
-// judge returns the outcome of a record that franz-go has failed. A refusal speaks
-// only for the last attempt, so it proves nothing if there may have been another.
-func (c *Client) judge(d *Delivery, cause error) error {
-	if d.partition == nil || errors.Is(cause, ErrEarlierFailure) {
-		return ErrNotWritten
-	}
-	if d.retries != c.retries.Load() {
-		return ErrUnknown
-	}
+// noticeBroken marks d's connection for replacement if franz-go will not recover from cause.
+func (c *Client) noticeBroken(d *Delivery, cause error) {
+	t := d.topic
+	refusal, _ := errors.AsType[*kerr.Error](cause)
 	switch {
-	case errors.Is(cause, kerr.MessageTooLarge), errors.Is(cause, kerr.RecordListTooLarge),
-		errors.Is(cause, kerr.InvalidRecord), errors.Is(cause, kerr.InvalidTimestamp):
-		return ErrNotWritten // An earlier attempt had the same content.
-	case errors.Is(cause, kgo.ErrRecordTimeout):
-		return ErrNotWritten // franz-go does not time out a batch that a broker may have stored.
+	case errors.Is(cause, kerr.UnknownTopicID):
+	case refusal == nil || refusal.Retriable || errors.Is(cause, kerr.TopicAuthorizationFailed):
+		return
+	case d.state != placed || c.requests.answers.Load() != d.requests.answers:
+		return
+	case t.kafka.OptValue(kgo.StopProducerOnDataLossDetected) == true && !errors.Is(cause, kerr.ClusterAuthorizationFailed):
+		return // The user wants the producer to stay stopped.
+	case !t.kafka.broken:
+		// No produce request was answered, so what was refused is the producer ID, which every topic needs.
+		for _, other := range c.topics.Range {
+			other.(*topicState).lookUpAgain()
+		}
 	}
-	// A broker can store a batch and ask for a retry, and no hook tells of that.
-	_, refused := errors.AsType[*kerr.Error](cause)
-	if refused && !errors.Is(cause, kerr.UnknownServerError) && c.answers.Load()-d.answers <= 1 {
-		return ErrNotWritten
-	}
-	return ErrUnknown
+	t.kafka.broken = true
+	t.lookUpAgain()
 }
-
-// OnBrokerE2E counts the answers to produce requests, and the signs that one may
-// be sent again: it broke off, or metadata was refreshed, as after a leader change.
-func (h hooks) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, e2e kgo.BrokerE2E) {
-	switch failed := e2e.Err() != nil; {
-	case key == kmsg.Produce.Int16() && !failed:
-		h.c.answers.Add(1)
-	case key == kmsg.Produce.Int16(), key == kmsg.Metadata.Int16() && !failed:
-		h.c.retries.Add(1)
-	}
-}
-
-var errNoAnswer = fmt.Errorf("%w: check that the brokers are up and the topic has enough in-sync replicas, or raise Config.DeliveryTimeout", ErrTimeout)
 
 // explain adds the remedy to an error from franz-go.
 func explain(topic string, err error) error {
@@ -116,13 +112,13 @@ func explain(topic string, err error) error {
 	case errors.Is(err, ErrEarlierFailure):
 		return err
 	case errors.Is(err, kgo.ErrClientClosed):
-		return fmt.Errorf("%w, and had no answer by then: give Close more time, or check the brokers", ErrClosed)
+		return errClosedFirst
 	case errors.Is(err, kerr.MessageTooLarge), errors.Is(err, kerr.RecordListTooLarge):
-		return fmt.Errorf("%w: compare Config.MaxBatchBytes with the topic's max.message.bytes: %w", ErrTooLarge, err)
+		return fmt.Errorf("%w: send less, or raise the topic's max.message.bytes and Config.MaxBatchBytes: %w", ErrTooLarge, err)
 	case errors.Is(err, kerr.UnknownTopicOrPartition), errors.Is(err, kerr.UnknownTopicID), errors.Is(err, kerr.TopicAuthorizationFailed):
 		return client.TopicError(topic, err)
 	case errors.Is(err, kerr.ClusterAuthorizationFailed):
-		return fmt.Errorf("this login may not write idempotently: grant it write access to the topic, and then make a new Client: %w", err)
+		return fmt.Errorf("this login may not write idempotently: grant it write access to the topic: %w", err)
 	case errors.Is(err, kgo.ErrRecordTimeout), kerr.IsRetriable(err) && !errors.Is(err, kerr.CorruptMessage), isNetworkError(err):
 		// franz-go gives up on these only at the time limit.
 		return fmt.Errorf("%w: %w", errNoAnswer, err)
@@ -149,29 +145,31 @@ func (c *Client) watchDeadlines() {
 		case now := <-tick.C:
 			c.expire(now)
 			c.noticeSkew(now)
+			c.closeReplaced()
 		}
 	}
 }
 
 func (c *Client) expire(now time.Time) {
-	var first *Error
 	var expired []*Delivery
-	cutoff := now.Sub(c.born) - c.cfg.DeliveryTimeout
+	cutoff := now.Sub(c.started) - c.cfg.DeliveryTimeout
 	c.mu.Lock()
+	c.awaitConfirmations()
 	for d := range c.pending.before(c.pending.added) {
-		if d.began < cutoff {
-			c.countKeys() // which would not find it afterwards
-			if expired = append(expired, d); c.end(d, d.failure(ErrUnknown, errNoAnswer)) {
-				first = d.err()
-			}
+		if d.began >= cutoff {
+			continue
+		}
+		expired = append(expired, d)
+		if d.state == queued {
+			c.failQueued(d, errNoAnswer)
+		} else {
+			c.countKeys() // It finds only pending records, and d is about to leave them.
+			c.end(d, d.failure(ErrUnknown, errNoAnswer), c.mayHaveBeenSent(d, errNoAnswer))
 		}
 	}
 	c.announceChange()
 	c.mu.Unlock()
 	for _, d := range expired {
-		c.report(d, d.err())
-	}
-	if first != nil {
-		c.warn(first)
+		c.report(d)
 	}
 }

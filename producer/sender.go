@@ -14,6 +14,7 @@ import (
 // the calls, as long as those calls do not overlap.
 //
 // A send copies header values and []byte values, so the caller may reuse them.
+// A codec or entity of your own must return bytes that nothing changes afterwards.
 type Sender[K, V any] struct {
 	client   *Client
 	encoder  outgoing.Encoder[K, V]
@@ -55,7 +56,7 @@ func WithTimestamp(t time.Time) Option { return Option{timestamp: t} }
 func (s *Sender[K, V]) Send(ctx context.Context, value V, opts ...Option) error {
 	d := s.client.begin(ctx, s.state, opts)
 	_ = s.client.submit(d, s.encode(d, value))
-	return d.conclude(ctx)
+	return d.waitOnce(ctx)
 }
 
 // SendAsync buffers value and returns without waiting for the brokers' answer. It
@@ -64,7 +65,8 @@ func (s *Sender[K, V]) Send(ctx context.Context, value V, opts ...Option) error 
 //
 // Every failure, even one that is known at once, arrives through [Delivery.Wait]
 // or [Client.Flush], and blocks the record's key until it has. So a loop may
-// ignore the deliveries and check Flush at its end.
+// ignore the deliveries and check Flush at its end. A sender that never waits
+// needs [Config.OnFailure].
 func (s *Sender[K, V]) SendAsync(ctx context.Context, value V, opts ...Option) *Delivery {
 	d := s.client.begin(ctx, s.state, opts)
 	d.async = true
@@ -81,7 +83,7 @@ func (s *Sender[K, V]) SendMany(ctx context.Context, values []V, opts ...Option)
 	defer func() {
 		var failures Failures
 		for i, d := range sent {
-			if e, failed := errors.AsType[*Error](d.conclude(ctx)); failed {
+			if e, failed := errors.AsType[*Error](d.waitOnce(ctx)); failed {
 				e.Index = i
 				failures.count(e, 1)
 				failures.Records = append(failures.Records, e)
@@ -109,7 +111,7 @@ func (s *Sender[K, V]) SendMany(ctx context.Context, values []V, opts ...Option)
 func (s *Sender[K, V]) Delete(ctx context.Context, id K, opts ...Option) error {
 	d := s.client.begin(ctx, s.state, opts)
 	_ = s.client.submit(d, s.encodeKey(d, id))
-	return d.conclude(ctx)
+	return d.waitOnce(ctx)
 }
 
 // DeleteAsync buffers a tombstone for id, like [Sender.SendAsync].

@@ -2,7 +2,6 @@ package producer
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"hash/maphash"
 	"math"
@@ -20,7 +19,7 @@ const (
 // begin is where every record starts. [Client.end] is where it finishes.
 func (c *Client) begin(ctx context.Context, topic *topicState, opts []Option) *Delivery {
 	now := time.Now()
-	d := &Delivery{topic: topic, ctx: ctx, began: now.Sub(c.born)}
+	d := &Delivery{topic: topic, ctx: ctx, began: now.Sub(c.started)}
 	d.record.Timestamp = now
 	for _, opt := range opts {
 		if opt.isHeader {
@@ -33,8 +32,9 @@ func (c *Client) begin(ctx context.Context, topic *topicState, opts []Option) *D
 	return d
 }
 
-// submit hands d to franz-go, or fails it if refusal is set or it cannot be
-// buffered. Failures go to d. It also returns one that would stall the next record.
+// submit buffers d, or fails it if refusal is set or it cannot be buffered. Every
+// failure goes to d. If d gave up waiting for the topic or for buffer space, submit
+// also returns why, so that SendMany need not make its other records wait as long.
 func (c *Client) submit(d *Delivery, refusal error) (stalled error) {
 	d.keyHash = maphash.Bytes(d.topic.seed, d.record.Key)
 	if refusal == nil {
@@ -46,20 +46,22 @@ func (c *Client) submit(d *Delivery, refusal error) (stalled error) {
 	}
 	if refusal == nil {
 		if refusal = c.admit(d); refusal == nil {
-			d.record.Context = (*gate)(d)
-			c.kafka.Produce(context.Background(), &d.record, c.promise)
 			return nil
 		}
 		c.space.Release(int64(d.weight))
 	}
 	d.record.Value, d.record.Headers = nil, nil
-	err := d.failure(ErrNotWritten, refusal)
+	callBack := d.async && c.cfg.OnFailure != nil
 	c.mu.Lock()
-	first := c.end(d, err)
+	c.end(d, d.failure(ErrNotWritten, refusal), false)
+	d.state = released
+	if callBack {
+		c.unreported.unblock(d) // The callback runs before this send returns, so before the key's next one starts.
+	}
 	c.mu.Unlock()
-	c.report(d, err)
-	if first {
-		c.warn(err)
+	c.report(d)
+	if callBack {
+		c.cfg.OnFailure(d.failed.err)
 	}
 	return stalled
 }
@@ -83,7 +85,7 @@ func (c *Client) reserve(d *Delivery) error {
 	if found && c.space.TryAcquire(int64(d.weight)) {
 		return nil
 	}
-	ctx, cancel := c.patience(d)
+	ctx, cancel := c.waitContext(d)
 	defer cancel()
 	if !found {
 		if err := c.findTopic(ctx, d); err != nil {
@@ -91,75 +93,74 @@ func (c *Client) reserve(d *Delivery) error {
 		}
 	}
 	if c.space.Acquire(ctx, int64(d.weight)) != nil {
-		return c.whyEnded(d, "waiting for buffer space: check the brokers, or raise Config.MaxBufferedBytes")
+		return c.waitError(d, "waiting for buffer space: check the brokers, or raise Config.MaxBufferedBytes")
 	}
 	return nil
 }
 
-// admit makes d pending, unless a failure blocks its key. It first waits for the
-// key's previous record, if it must.
+// admit makes d pending and hands it to franz-go or to its topic's queue, unless a
+// failure blocks its key.
 func (c *Client) admit(d *Delivery) error {
-	var ctx context.Context
 	c.mu.Lock()
-	for {
-		refusal := c.untold.refusal(d)
-		if c.closed {
-			refusal = ErrClosed
-		}
-		if refusal != nil {
-			c.mu.Unlock()
-			return refusal
-		}
-		if !c.mustWait(d) {
-			d.topic.unplaced++
-			c.pending.add(d)
-			c.buffered.Add(1)
-			c.mu.Unlock()
-			return nil
-		}
-		if ctx != nil {
-			c.awaitChange(ctx.Done())
-		}
-		c.mu.Unlock()
-		if ctx == nil {
-			var cancel context.CancelFunc
-			ctx, cancel = c.patience(d)
-			defer cancel() // This branch runs once.
-		}
-		if ctx.Err() != nil {
-			return c.whyEnded(d, "waiting for the key's previous record: check the brokers")
-		}
-		c.mu.Lock()
+	refusal := c.refusal(d)
+	if refusal == nil && c.mustWait(d) {
+		refusal = c.awaitKey(d)
 	}
+	if refusal != nil {
+		c.mu.Unlock()
+		return refusal
+	}
+	c.pending.add(d)
+	c.buffered.Add(1)
+	if q := &d.topic.queue; q.sending || d.began < q.until {
+		c.enqueue(d)
+		c.mu.Unlock()
+		return nil
+	}
+	kafka := c.handOver(d)
+	c.mu.Unlock()
+	d.record.Context = (*recordContext)(d)
+	kafka.Produce(context.Background(), &d.record, c.promise)
+	return nil
 }
 
-// patience returns a context that ends with the caller's, at d's deadline, or on Close.
-func (c *Client) patience(d *Delivery) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithDeadline(d.ctx, c.born.Add(d.began).Add(c.cfg.DeliveryTimeout))
-	stop := context.AfterFunc(c.closing, cancel)
+func (c *Client) refusal(d *Delivery) error {
+	if c.closed {
+		return ErrClosed
+	}
+	return c.unreported.refusal(d)
+}
+
+// awaitKey releases mu until d no longer has to wait for its key's earlier records, or is refused.
+func (c *Client) awaitKey(d *Delivery) error {
+	ctx, cancel := c.waitContext(d)
+	defer cancel()
+	for ctx.Err() == nil {
+		c.awaitChange(ctx.Done())
+		if refusal := c.refusal(d); refusal != nil || !c.mustWait(d) {
+			return refusal
+		}
+	}
+	return c.waitError(d, "waiting for the key's previous record: check the brokers")
+}
+
+// waitContext returns a context that ends with the caller's, at d's deadline, or on Close.
+func (c *Client) waitContext(d *Delivery) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithDeadline(d.ctx, c.started.Add(d.began).Add(c.cfg.DeliveryTimeout))
+	stop := context.AfterFunc(c.accepting, cancel)
 	return ctx, func() {
 		stop()
 		cancel()
 	}
 }
 
-// whyEnded says which of those three ended a wait.
-func (c *Client) whyEnded(d *Delivery, doing string) error {
+// waitError says why a waitContext ended.
+func (c *Client) waitError(d *Delivery, doing string) error {
 	switch {
 	case d.ctx.Err() != nil:
 		return fmt.Errorf("%w while %s", contextError(d.ctx), doing)
-	case c.closing.Err() != nil:
+	case c.accepting.Err() != nil:
 		return ErrClosed
 	}
 	return fmt.Errorf("%w while %s", ErrTimeout, doing)
-}
-
-// warn logs a failure that nobody may be waiting for.
-func (c *Client) warn(e *Error) {
-	cause := e.Cause
-	if errors.Is(cause, outgoing.ErrEncode) {
-		cause = outgoing.ErrEncode // A codec's error can quote the value.
-	}
-	c.log.Warn("producer: an asynchronous send failed, and its key is blocked until Flush or Delivery.Wait returns the failure",
-		"topic", e.Topic, "outcome", e.Outcome, "cause", cause)
 }

@@ -20,23 +20,32 @@ func (c *Client) trace(d *Delivery) {
 	d.record.Headers = c.tracer.Inject(d.ctx, d.record.Headers)
 }
 
-// report follows [Client.end], outside the lock.
-func (c *Client) report(d *Delivery, err *Error) {
-	failure := ""
-	if err != nil {
-		if failure = "not_written"; errors.Is(err.Outcome, ErrUnknown) {
+// report logs, counts and traces the outcome of a record that has ended. It runs without Client.mu.
+func (c *Client) report(d *Delivery) {
+	f, failure := d.failed, ""
+	if f != nil {
+		failure = "not_written"
+		if errors.Is(f.err.Outcome, ErrUnknown) {
 			failure = "unknown"
 		}
+		if f.warn && c.cfg.OnFailure == nil {
+			c.log.Warn("producer: an asynchronous send failed, and its key is blocked until Flush or Delivery.Wait returns the failure",
+				"topic", f.err.Topic, "outcome", f.err.Outcome, "cause", quotable(f.err.Cause))
+		}
 	}
-	c.sends.Record(d.ctx, &d.topic.send, failure, c.born.Add(d.began))
+	if began := c.started.Add(d.began); f == nil || f.sent {
+		c.sends.Record(d.ctx, &d.topic.send, failure, began)
+	} else {
+		c.sends.RecordUnsent(d.ctx, &d.topic.send, failure, began)
+	}
 	if !d.traced {
 		return
 	}
 	span := trace.SpanFromContext(d.ctx)
 	switch {
 	case !span.IsRecording():
-	case err != nil:
-		telemetry.Fail(span, failure, err.Outcome.Error()) // the cause may quote the value
+	case f != nil:
+		telemetry.Fail(span, failure, f.err.Outcome.Error()) // the cause may quote the value
 	default:
 		span.SetAttributes(telemetry.Place(d.record.Partition, d.record.Offset)...)
 	}
@@ -66,17 +75,17 @@ func (c *Client) noticeSkew(now time.Time) {
 func (c *Client) takeLoads(t *topicState) []int64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	loads := make([]int64, max(len(t.partitions), int(t.width.Load())))
+	loads := make([]int64, max(len(t.partitions), int(t.partitionCount.Load())))
 	var total int64
 	for i, p := range t.partitions {
-		loads[i] = int64(p.placed - p.judged)
+		loads[i] = int64(p.placed - p.skewChecked)
 		total += loads[i]
 	}
 	if total < recordsForSkew*int64(max(len(loads), 5)) {
 		return nil
 	}
 	for _, p := range t.partitions {
-		p.judged = p.placed
+		p.skewChecked = p.placed
 	}
 	return loads
 }

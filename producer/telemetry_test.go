@@ -9,6 +9,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
@@ -43,7 +45,7 @@ func (o observed) ended(n int) []sdktrace.ReadOnlySpan {
 }
 
 // wantSends checks both metrics by error.type, and returns them as text.
-func (o observed) wantSends(want map[string]int64) string {
+func (o observed) wantSends(sent, timed map[string]int64) string {
 	o.t.Helper()
 	var all metricdata.ResourceMetrics
 	succeeds(o.t, o.reader.Collect(o.ctx, &all))
@@ -68,8 +70,8 @@ func (o observed) wantSends(want map[string]int64) string {
 			}
 		}
 	}
-	for name, counts := range got {
-		if !maps.Equal(counts, want) {
+	for name, want := range map[string]map[string]int64{"messaging.client.sent.messages": sent, "messaging.client.operation.duration": timed} {
+		if counts := got[name]; !maps.Equal(counts, want) {
 			o.t.Errorf("%s counts %v, want %v", name, counts, want)
 		}
 	}
@@ -113,7 +115,7 @@ func TestSendHasASpanWhoseContextIsTheRecordsOnlyTraceparent(t *testing.T) {
 			t.Errorf("record %d has the headers %q, want one traceparent %s", i, h, parent)
 		}
 	}
-	o.wantSends(map[string]int64{"": 5})
+	o.wantSends(map[string]int64{"": 5}, map[string]int64{"": 5})
 }
 
 func TestFailedSendsAreReportedByOutcomeWithoutKeysOrValues(t *testing.T) {
@@ -124,8 +126,9 @@ func TestFailedSendsAreReportedByOutcomeWithoutKeysOrValues(t *testing.T) {
 	o.rejectNext(kerr.InvalidRecord)
 	fails(t, o.SendAsync(o.ctx, "secret-3:secret").Wait(o.ctx), ErrNotWritten)
 	arrived, _ := o.stall()
-	o.SendAsync(o.ctx, "secret-4:secret")
+	last := o.SendAsync(o.ctx, "secret-4:secret")
 	<-arrived
+	testkafka.Eventually(t, "the write to be noted", func() bool { return o.client.requests.lastWrite.Load() > int64(last.began) })
 	o.client.expire(time.Now().Add(time.Hour))
 
 	spans, failures := o.ended(4), map[string]int64{}
@@ -140,9 +143,21 @@ func TestFailedSendsAreReportedByOutcomeWithoutKeysOrValues(t *testing.T) {
 		t.Errorf("the spans' failures are %v, want %v", failures, want)
 	}
 	o.kafka.Log.Wait("asynchronous send failed")
-	if all := fmt.Sprint(o.wantSends(want), tracetest.SpanStubsFromReadOnlySpans(spans), o.kafka.Log); strings.Contains(all, "secret") {
+	metrics := o.wantSends(map[string]int64{"": 1, "not_written": 1, "unknown": 1}, want) // The codec's failure was never sent.
+	if all := fmt.Sprint(metrics, tracetest.SpanStubsFromReadOnlySpans(spans), o.kafka.Log); strings.Contains(all, "secret") {
 		t.Errorf("a key or value is in %s", all)
 	}
+}
+
+func TestRecordThatReachedNoBrokerIsNotCountedAsSent(t *testing.T) {
+	t.Parallel()
+	o := observe(t, testkafka.Fake(t), Config{})
+	o.kafka.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.InitProducerID}, Err: kerr.ClusterAuthorizationFailed})
+	fails(t, o.Send(o.ctx, "a:1"), ErrNotWritten)
+	fails(t, o.Send(cancelled(), "a:2"), ErrNotWritten)
+	o.send("a:3")
+	o.ended(3)
+	o.wantSends(map[string]int64{"": 1}, map[string]int64{"": 1, "not_written": 2})
 }
 
 // OTLP refuses a whole batch of spans for one string that is not UTF-8.

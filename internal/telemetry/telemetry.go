@@ -178,6 +178,14 @@ func (s Sends) Record(ctx context.Context, send *Operation, failure string, bega
 	}
 }
 
+// RecordUnsent times a send that failed before its record left for a broker. The
+// messaging conventions forbid counting such a record as sent.
+func (s Sends) RecordUnsent(ctx context.Context, send *Operation, failure string, began time.Time) {
+	if s.duration.Enabled(ctx) {
+		s.duration.Record(ctx, time.Since(began).Seconds(), send.Attributes(failure))
+	}
+}
+
 // Fail marks a span as failed. text must be valid UTF-8.
 func Fail(span trace.Span, failure, text string) {
 	span.SetAttributes(semconv.ErrorTypeKey.String(failure))

@@ -119,7 +119,7 @@ func TestRecordSentWhileAFailureIsOnItsWayIsNotWritten(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			news := &lateNews{failed: make(chan struct{}), release: make(chan struct{})}
-			// With a linger, the later records are all buffered before the gate is asked.
+			// With a linger, the later records are all buffered before their context is asked.
 			cfg := withOptions(kgo.WithHooks(news), kgo.ProducerLinger(50e6))
 			cfg.MaxBatchBytes = 2000
 			f := setUp(t, testkafka.Fake(t), cfg)
@@ -175,11 +175,18 @@ func TestTimedOutRecordThatThenFailsStopsTheRecordSentMeanwhile(t *testing.T) {
 }
 
 func TestRandomRejectionsLeaveNoGapAndNoFalseOutcome(t *testing.T) {
+	t.Run("final", func(t *testing.T) { rejectAtRandom(t, kerr.InvalidRecord) })
+	t.Run("final or resent", func(t *testing.T) { rejectAtRandom(t, kerr.InvalidRecord, kerr.MessageTooLarge) })
+}
+
+func rejectAtRandom(t *testing.T, rejections ...*kerr.Error) {
+	t.Helper()
 	cfg := Config{MaxBatchBytes: 1024, MaxBufferedBytes: 64 << 10}
 	f := setUp(t, testkafka.Fake(t), cfg)
 	random := rand.New(rand.NewPCG(1, 2))
-	f.kafka.Fake.Fault(kfake.Fault{Keys: produceKey, Err: kerr.InvalidRecord, Count: -1,
-		When: func(kmsg.Request) bool { return random.IntN(8) == 0 }})
+	for _, err := range rejections {
+		f.kafka.Fake.Fault(kfake.Fault{Keys: produceKey, Err: err, Count: -1, When: func(kmsg.Request) bool { return random.IntN(8) == 0 }})
+	}
 
 	const senders, rounds, length = 4, 60, 200
 	var (
@@ -219,23 +226,24 @@ func TestRandomRejectionsLeaveNoGapAndNoFalseOutcome(t *testing.T) {
 		}
 	}
 	succeeds(t, f.client.Close(f.ctx))
-	if keys, blocks := len(f.state.keys), len(f.client.untold.blocks); keys+blocks > 0 || !f.client.space.TryAcquire(64<<10) {
+	if keys, blocks := len(f.state.keys), f.blockedKeys(); keys+blocks > 0 || !f.client.space.TryAcquire(64<<10) {
 		t.Errorf("%d keys and %d blocks, or some buffer space, outlived their records", keys, blocks)
 	}
-	if unplaced, broken := f.state.unplaced, f.state.partitions[0].brokenKeys; unplaced != 0 || broken != 0 {
+	if unplaced, broken := f.state.unplaced, f.state.partitions[0].refusedKeys; unplaced != 0 || broken != 0 {
 		t.Errorf("%d records still count as unplaced, and %d keys as broken", unplaced, broken)
 	}
 }
 
-func TestTooManyFailedKeysBlockEverythingInBoundedMemory(t *testing.T) {
+func TestTooManyFailedKeysBlockOnlyTheirTopicInBoundedMemory(t *testing.T) {
 	f := setUp(t, testkafka.New(t), Config{})
 	const n = 2 * maxBlockedKeys
 	for i := range n {
 		f.SendAsync(f.ctx, fmt.Sprint(i, ":bad"))
 	}
-	if u := &f.client.untold; len(u.blocks) > maxBlockedKeys || len(u.report.Records) > maxListedFailures {
-		t.Errorf("the client holds %d keys and %d failures", len(u.blocks), len(u.report.Records))
+	if keys, listed := f.blockedKeys(), len(f.client.unreported.forFlush.Records); keys > maxBlockedKeys || listed > maxListedFailures {
+		t.Errorf("the client holds %d keys and %d failures", keys, listed)
 	}
+	succeeds(t, For(f.client, textTopic(f.kafka.Topic(1))).Send(f.ctx, "0:1"))
 	fails(t, f.Send(f.ctx, fmt.Sprint(n-1, ":2")), ErrNotWritten, ErrEarlierFailure)
 	if got := failuresOf(t, f.client.Flush(f.ctx)); got.NotWritten != n {
 		t.Errorf("got %v, want %d failures", got, n)
