@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/keyweir/keyweir/internal/checkpoint"
+	"github.com/keyweir/keyweir/internal/lifecycle"
 )
 
 // franz-go calls onAssigned, onOffsetsFetched and takeOn in that order, and
@@ -49,7 +50,7 @@ func (s *session) onOffsetsFetched(_ context.Context, _ *kgo.Client, resp *kmsg.
 		for _, t := range group.Topics {
 			topic := cmp.Or(t.Topic, s.topicNamed(t.TopicID))
 			if topic == "" {
-				signal(s.recheck)
+				lifecycle.Signal(s.recheck)
 				return fmt.Errorf("offsets came for an unknown topic ID %x", t.TopicID)
 			}
 			for _, p := range t.Partitions {

@@ -51,7 +51,7 @@ func (s *session) commitPeriodically() {
 // commitFinally tries until the commit succeeds, cannot, or runs out of time.
 // It sends unchanged commits too, so that their retention starts now.
 func (s *session) commitFinally(holdings []*holding) (map[Partition]int64, error) {
-	ctx, cancel := context.WithTimeout(s.commitEnd, revokeCommitTimeout)
+	ctx, cancel := context.WithTimeout(s.run.StoreEnd, revokeCommitTimeout)
 	defer cancel()
 	var failure error
 	for began, wait := time.Now(), 10*time.Millisecond; ; wait = min(2*wait, 500*time.Millisecond) {

@@ -10,15 +10,15 @@ import (
 	"strings"
 	"time"
 
-	"github.com/keyweir/keyweir/internal/client"
 	"github.com/keyweir/keyweir/internal/guard"
+	"github.com/keyweir/keyweir/internal/lifecycle"
 )
 
 // The causes with which a call's context is cancelled; see [context.Cause].
 var (
 	ErrRevoked  = errors.New("the partition was revoked and the drain limit has passed")
 	ErrLost     = errors.New("the partition was lost")
-	ErrStopping = client.ErrStopping // the same value in packages rebalance and share
+	ErrStopping = lifecycle.ErrStopping // the same value in packages rebalance and share
 )
 
 // Partition names one partition of a topic.
@@ -108,17 +108,17 @@ func (m *Member) runHook(name string, hook Hook, e Event) bool {
 	if hook == nil {
 		return true
 	}
-	limit := m.hookEnd
+	limit := m.run.CleanupEnd
 	if name == "OnSettled" {
-		limit = m.leaveEnd
+		limit = m.run.LeaveEnd
 	}
 	if !m.awaitHookTurn(limit) {
-		m.fail(fmt.Errorf("the %s hook was not run, because an earlier hook has not returned", name))
+		m.run.Fail(fmt.Errorf("the %s hook was not run, because an earlier hook has not returned", name))
 		return false
 	}
 	ctx, cancel := context.WithTimeoutCause(limit, m.cfg.HookTimeout, errors.New("it outlasted Rebalance.HookTimeout"))
 	defer cancel()
-	e.Stopping = m.stop.Err() != nil
+	e.Stopping = m.run.Stopping.Err() != nil
 	result := make(chan error, 1)
 	go func() {
 		err := errors.New("it called runtime.Goexit")
@@ -137,7 +137,7 @@ func (m *Member) runHook(name string, hook Hook, e Event) bool {
 		m.hookLate.Store(true)
 	}
 	if err != nil {
-		m.fail(fmt.Errorf("the %s hook failed: %w", name, err))
+		m.run.Fail(fmt.Errorf("the %s hook failed: %w", name, err))
 	}
 	return err == nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/keyweir/keyweir/internal/client"
+	"github.com/keyweir/keyweir/internal/lifecycle"
 )
 
 // A member that is cut off from the brokers, or was frozen, gets no word that
@@ -44,7 +45,7 @@ func (h clientHooks) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, e2e kgo.Broker
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.answered = time.Since(s.born)
-	signal(s.contact)
+	lifecycle.Signal(s.contact)
 	s.offered = int64(s.answered - e2e.DurationE2E() + s.leaseLength())
 	if len(s.owned) == 0 {
 		s.renewLease()
@@ -116,7 +117,7 @@ func (s *session) awaitContact() {
 		}
 		select {
 		case <-s.contact:
-		case <-s.stop.Done():
+		case <-s.run.Stopping.Done():
 			return
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/keyweir/keyweir"
 	"github.com/keyweir/keyweir/internal/checkpoint"
 	"github.com/keyweir/keyweir/internal/client"
+	"github.com/keyweir/keyweir/internal/lifecycle"
 )
 
 // Options describe a [Member]. Cluster, Group and Topics are required.
@@ -51,24 +52,20 @@ type Member struct {
 	hookTurn chan struct{} // held until a hook has returned, however late
 	hookLate atomic.Bool   // a hook has run out of time
 	current  atomic.Pointer[session]
-	ran      atomic.Bool
+	run      lifecycle.Lifecycle
 	joined   atomic.Bool // at least once
 
 	metadataLimit atomic.Int64
 	counts        struct{ rebalances, commitFailures, overflows, cancelled, dataLosses atomic.Int64 }
 
-	// Set by Run. The last four contexts end one after another once stop has.
-	work                                   Work
-	admin                                  *kgo.Client
-	sessionTimeout                         time.Duration
-	stop                                   context.Context
-	beginStop                              context.CancelFunc
-	drainEnd, hookEnd, commitEnd, leaveEnd context.Context
+	// Set by Run.
+	work           Work
+	admin          *kgo.Client
+	sessionTimeout time.Duration
 
-	mu       sync.Mutex // guards the fields below
-	topics   map[string]client.Topic
-	startAt  kadm.ListedOffsets // see findStart
-	failures []error
+	mu      sync.Mutex // guards the fields below
+	topics  map[string]client.Topic
+	startAt kadm.ListedOffsets // see findStart
 }
 
 // NewMember checks the options. It does not connect.
@@ -102,48 +99,22 @@ func (m *Member) Run(ctx context.Context, work Work) error {
 	if work == nil {
 		return errors.New("the Work given to Run is nil")
 	}
-	if m.ran.Swap(true) {
-		return errors.New("this member has already run: make a new one")
-	}
 	admin, err := client.New(m.opts.Cluster, nil)
 	if err != nil {
 		return err
 	}
 	defer admin.Close()
-	m.work, m.admin = work, admin
-	if err := m.prepare(ctx); err != nil {
-		if errors.Is(ctx.Err(), context.Canceled) { // a stop, which fails whatever start-up was doing
-			return nil
+	start := func(ctx context.Context) error {
+		m.work, m.admin = work, admin
+		return m.prepare(ctx)
+	}
+	return m.run.Run(ctx, m.opts.DrainTimeout, start, func() {
+		for m.run.Stopping.Err() == nil {
+			if err := m.runSession(); err != nil {
+				m.run.Fail(err)
+			}
 		}
-		return err
-	}
-
-	m.stop, m.beginStop = context.WithCancel(ctx)
-	defer m.beginStop()
-	late := errors.New("the stop ran out of time")
-	for _, step := range []struct {
-		ctx   *context.Context
-		after time.Duration
-		cause error
-	}{
-		{&m.drainEnd, 0, ErrStopping},
-		{&m.hookEnd, 3 * time.Second, late},
-		{&m.commitEnd, 6 * time.Second, late},
-		{&m.leaveEnd, 8 * time.Second, late},
-	} {
-		var release func()
-		*step.ctx, release = client.After(m.stop, m.opts.DrainTimeout+step.after, step.cause)
-		defer release()
-	}
-
-	for m.stop.Err() == nil {
-		if err := m.runSession(); err != nil {
-			m.fail(err)
-		}
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return errors.Join(m.failures...)
+	})
 }
 
 func (m *Member) prepare(ctx context.Context) (err error) {
@@ -157,14 +128,6 @@ func (m *Member) prepare(ctx context.Context) (err error) {
 	return m.findStart(ctx)
 }
 
-// fail stops the member, and makes Run return err.
-func (m *Member) fail(err error) {
-	m.mu.Lock()
-	m.failures = append(m.failures, err)
-	m.mu.Unlock()
-	m.beginStop()
-}
-
 func (m *Member) topic(name string) client.Topic {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -173,7 +136,7 @@ func (m *Member) topic(name string) client.Topic {
 
 // Reflow makes the member ask its claims again whether they are full. It does
 // not block.
-func (m *Member) Reflow() { signal(m.reflow) }
+func (m *Member) Reflow() { lifecycle.Signal(m.reflow) }
 
 // Status is a member's state, with counts since it started.
 type Status struct {
@@ -202,11 +165,4 @@ func (m *Member) Status() Status {
 		}
 	}
 	return status
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

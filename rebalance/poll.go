@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/keyweir/keyweir/internal/client"
+	"github.com/keyweir/keyweir/internal/lifecycle"
 	"github.com/keyweir/keyweir/internal/replay"
 )
 
@@ -106,7 +107,7 @@ func (s *session) fetchFailed(p Partition, h *holding, err error) {
 		}
 	default:
 		if errors.Is(err, kerr.UnknownTopicID) {
-			signal(s.recheck)
+			lifecycle.Signal(s.recheck)
 		}
 		s.fetchLog.Do(func() { s.log.Error("cannot fetch", "partition", p, "error", client.TopicError(p.Topic, err)) })
 	}

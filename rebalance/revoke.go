@@ -133,8 +133,8 @@ func (s *session) release(holdings []*holding) {
 // drain ends the partitions' calls: at once on a loss, and otherwise by the
 // revoke's limit or the stop's, whichever comes first.
 func (s *session) drain(holdings []*holding) int {
-	limit, cancel := s.drainEnd, context.CancelFunc(func() {})
-	if s.stop.Err() == nil {
+	limit, cancel := s.run.DrainEnd, context.CancelFunc(func() {})
+	if s.run.Stopping.Err() == nil {
 		limit, cancel = context.WithTimeoutCause(limit, s.cfg.DrainTimeout, ErrRevoked)
 	}
 	defer cancel()
@@ -156,8 +156,8 @@ func (s *session) handOverProgress(holdings []*holding) map[Partition]int64 {
 	committed, err := s.commitFinally(holdings)
 	switch {
 	case err == nil:
-	case s.stop.Err() != nil:
-		s.fail(fmt.Errorf("the last commit failed, so work since the one before will be repeated: %w", err))
+	case s.run.Stopping.Err() != nil:
+		s.run.Fail(fmt.Errorf("the last commit failed, so work since the one before will be repeated: %w", err))
 	default:
 		s.log.Warn("the commit on revoke failed, so work since the one before will be repeated", "error", err)
 	}

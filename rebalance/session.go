@@ -68,9 +68,9 @@ func (m *Member) runSession() error {
 		log.Interval = 15 * time.Second
 	}
 	var endLife context.CancelFunc
-	s.life, endLife = context.WithCancel(context.WithoutCancel(m.stop))
+	s.life, endLife = context.WithCancel(context.WithoutCancel(m.run.Stopping))
 	defer endLife()
-	s.ending, s.restart = context.WithCancel(m.stop)
+	s.ending, s.restart = context.WithCancel(m.run.Stopping)
 	defer s.restart()
 	clientCtx, endClient := context.WithCancel(context.Background())
 	defer endClient()
@@ -127,13 +127,13 @@ func (s *session) clientOptions(ctx context.Context) []kgo.Opt {
 }
 
 func (s *session) leave() {
-	ctx, cancel := context.WithTimeout(s.leaveEnd, leaveTimeout)
+	ctx, cancel := context.WithTimeout(s.run.LeaveEnd, leaveTimeout)
 	defer cancel()
 	err := s.cl.LeaveGroupContext(ctx)
 	if memberID, _ := s.cl.GroupMetadata(); ctx.Err() != nil && s.cfg.Protocol == Classic && s.cfg.InstanceID == "" && memberID != "" {
 		// franz-go first waits out a join under way, which a slow member can
 		// drag on for minutes.
-		ctx, cancel := context.WithTimeout(s.leaveEnd, leaveTimeout)
+		ctx, cancel := context.WithTimeout(s.run.LeaveEnd, leaveTimeout)
 		defer cancel()
 		req := kmsg.LeaveGroupRequest{Group: s.opts.Group, MemberID: memberID, Members: []kmsg.LeaveGroupRequestMember{{MemberID: memberID}}}
 		_, err = req.RequestWith(ctx, s.admin)
@@ -152,8 +152,8 @@ func (h clientHooks) OnBrokerWrite(_ kgo.BrokerMetadata, key int16, _ int, _, _ 
 		return
 	}
 	h.s.beginRound()
-	if h.s.cfg.Protocol == KIP848 && h.s.stop.Err() == nil { // franz-go falls back in silence
-		h.s.fail(errors.New("the brokers do not offer KIP-848 groups: upgrade them to Kafka 4.0 or later with group.version=1, or use rebalance.Classic"))
+	if h.s.cfg.Protocol == KIP848 && h.s.run.Stopping.Err() == nil { // franz-go falls back in silence
+		h.s.run.Fail(errors.New("the brokers do not offer KIP-848 groups: upgrade them to Kafka 4.0 or later with group.version=1, or use rebalance.Classic"))
 	}
 }
 
@@ -163,7 +163,7 @@ func (h clientHooks) OnGroupManageError(err error) {
 	switch {
 	case s.ending.Err() != nil:
 	case fatal:
-		s.fail(fmt.Errorf("group %q %s: %w", s.opts.Group, remedy, err))
+		s.run.Fail(fmt.Errorf("group %q %s: %w", s.opts.Group, remedy, err))
 	default:
 		s.groupLog.Do(func() { s.log.Warn("the group "+remedy+"; trying again", "error", err) })
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/keyweir/keyweir/internal/lifecycle"
 	"github.com/keyweir/keyweir/internal/replay"
 )
 
@@ -50,7 +51,7 @@ func (h clientHooks) OnFetchRecordBuffered(r *kgo.Record) {
 	if d := h.m.hold(r); d != nil {
 		h.m.work.Add(d)
 	}
-	signal(h.m.pollNow)
+	lifecycle.Signal(h.m.pollNow)
 }
 
 // OnFetchRecordUnbuffered runs inside a poll, and so under the member's lock.
@@ -88,7 +89,7 @@ func (m *Member) hold(r *kgo.Record) *Delivery {
 	case d.Count >= m.limit:
 		m.rescuing++
 		go m.rescue(d)
-	case m.stop.Err() != nil: // released with the rest
+	case m.run.Stopping.Err() != nil: // released with the rest
 	case d.Count >= max(2, m.limit-2):
 		m.suspect(d)
 	default:
@@ -100,7 +101,7 @@ func (m *Member) hold(r *kgo.Record) *Delivery {
 func (m *Member) pollWhenAsked() {
 	for {
 		select {
-		case <-m.stop.Done():
+		case <-m.run.Stopping.Done():
 			return
 		case <-m.pollNow:
 		}
@@ -143,7 +144,7 @@ func (m *Member) poll() (again bool) {
 	m.mu.Unlock()
 
 	if !hidden {
-		m.fail(errors.New("this version of franz-go would accept share records before they are handled: use the one in keyweir's go.mod, or upgrade keyweir"))
+		m.run.Fail(errors.New("this version of franz-go would accept share records before they are handled: use the one in keyweir's go.mod, or upgrade keyweir"))
 		return false
 	}
 	for _, e := range fetches.Errors() {

@@ -7,14 +7,14 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/keyweir/keyweir/internal/client"
+	"github.com/keyweir/keyweir/internal/lifecycle"
 )
 
 // The causes with which a call's context is cancelled; see [context.Cause].
 var (
 	ErrLockLost    = errors.New("the record's lock was lost, and another member may have it")
 	ErrHeldTooLong = errors.New("the record was held for longer than Share.MaxHold")
-	ErrStopping    = client.ErrStopping // the same value in packages rebalance and share
+	ErrStopping    = lifecycle.ErrStopping // the same value in packages rebalance and share
 )
 
 // Delivery is a record on loan from the broker. It ends when it is accepted, or
@@ -118,7 +118,7 @@ func (d *Delivery) forget() {
 		// Acknowledgements ride on the next fetch. With none coming they would
 		// wait a second.
 		if m.full || d.intake.paused {
-			signal(m.flush)
+			lifecycle.Signal(m.flush)
 		}
 	}
 }

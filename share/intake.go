@@ -1,5 +1,7 @@
 package share
 
+import "github.com/keyweir/keyweir/internal/lifecycle"
+
 // intake is the flow of one topic's records into the member.
 type intake struct {
 	topic    string
@@ -25,28 +27,28 @@ func (m *Member) reflow() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.applyFlow()
-	signal(m.pollNow) // errors come with no hook
+	lifecycle.Signal(m.pollNow) // errors come with no hook
 }
 
 // applyFlow stops polling when no topic has room. A topic is paused only when
 // that is not enough to hold it back.
 func (m *Member) applyFlow() {
-	stopping, anyRoom := m.stop.Err() != nil, false
+	stopping, anyRoom := m.run.Stopping.Err() != nil, false
 	for _, in := range m.intakes {
 		anyRoom = anyRoom || in.hasRoom()
 	}
 	was := m.full
 	if m.full = !anyRoom || stopping || len(m.suspects) > 0 || m.pinned >= m.opts.BufferBytes; m.full && !was {
-		signal(m.flush)
+		lifecycle.Signal(m.flush)
 	} else if was && !m.full {
-		signal(m.pollNow)
+		lifecycle.Signal(m.pollNow)
 	}
 	for _, in := range m.intakes {
 		pause := stopping || in.capacity == 0 || !m.full && !in.hasRoom()
 		switch {
 		case pause && !in.paused:
 			m.cl.PauseFetchTopics(in.topic)
-			signal(m.flush)
+			lifecycle.Signal(m.flush)
 		case !pause && in.paused:
 			m.cl.ResumeFetchTopics(in.topic)
 		}

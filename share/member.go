@@ -15,6 +15,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/keyweir/keyweir/internal/client"
+	"github.com/keyweir/keyweir/internal/lifecycle"
 )
 
 // fetchWait is short because franz-go sends a broker's acknowledgements only
@@ -25,7 +26,7 @@ const fetchWait, maxFetchWait = 25 * time.Millisecond, time.Second
 type Member struct {
 	opts                               Options
 	log                                *slog.Logger
-	ran                                atomic.Bool
+	run                                lifecycle.Lifecycle
 	flush, pollNow, suspected, rescued chan struct{} // signals
 	answered                           atomic.Int64  // Unix nanoseconds of the last heartbeat
 	lastFetch                          atomic.Pointer[fetch]
@@ -39,9 +40,6 @@ type Member struct {
 	ready     chan struct{}   // closed once cl is set
 	values    context.Context // Run's, without its end
 	life      context.Context
-	stop      context.Context
-	beginStop context.CancelFunc
-	rescueEnd context.Context
 
 	unbufferedMu sync.Mutex // guards unbuffered
 	unbuffered   []*kgo.Record
@@ -57,7 +55,6 @@ type Member struct {
 	full      bool
 	pinned    int64
 	worked    bool // a record has arrived
-	failures  []error
 }
 
 // NewMember checks the options. It does not connect.
@@ -97,34 +94,26 @@ func (m *Member) Run(ctx context.Context, work Work) error {
 	if work == nil {
 		return errors.New("the Work given to Run is nil")
 	}
-	if m.ran.Swap(true) {
-		return errors.New("this member has already run: make a new one")
-	}
-	brokers, err := m.prepare(ctx)
-	if err != nil {
-		if errors.Is(ctx.Err(), context.Canceled) { // a stop, which fails whatever start-up was doing
-			return nil
-		}
+	var brokers int
+	start := func(ctx context.Context) (err error) {
+		brokers, err = m.prepare(ctx)
 		return err
 	}
+	return m.run.Run(ctx, m.opts.DrainTimeout, start, func() { m.serve(work, brokers) })
+}
+
+func (m *Member) serve(work Work, brokers int) {
 	m.work = work
-	m.stop, m.beginStop = context.WithCancel(ctx)
-	defer m.beginStop()
 	var endLife context.CancelFunc
-	m.values = context.WithoutCancel(ctx)
+	m.values = context.WithoutCancel(m.run.Stopping)
 	m.life, endLife = context.WithCancel(m.values)
 	defer endLife()
-	late := errors.New("the stop ran out of time")
-	drainEnd, release := client.After(m.stop, m.opts.DrainTimeout, ErrStopping)
-	defer release()
-	m.rescueEnd, release = client.After(m.stop, m.opts.DrainTimeout+3*time.Second, late)
-	defer release()
-	flushEnd, release := client.After(m.stop, m.opts.DrainTimeout+6*time.Second, late)
-	defer release()
+	var err error
 	clientCtx, endClient := context.WithCancel(context.Background())
 	defer endClient()
 	if m.cl, err = client.New(m.opts.Cluster, []kgo.Opt{kgo.FetchMaxWait(fetchWait)}, m.clientOptions(clientCtx, brokers)...); err != nil {
-		return err
+		m.run.Fail(err)
+		return
 	}
 	m.reflow()
 	close(m.ready)
@@ -135,20 +124,20 @@ func (m *Member) Run(ctx context.Context, work Work) error {
 	}
 	loops.Go(func() { client.Every(m.life, renewTick, func() { m.renew(); m.reflow() }) })
 
-	<-m.stop.Done()
+	<-m.run.Stopping.Done()
 	// In any other order, a held record is charged two deliveries or none is released.
 	m.reflow()
 	fetchesEnded := time.After(m.fetchWait + 150*time.Millisecond)
-	if n := work.Drain(drainEnd); n > 0 {
+	if n := work.Drain(m.run.DrainEnd); n > 0 {
 		m.counts.cancelled.Add(int64(n))
 		m.log.Warn("calls were cancelled, and their records will be delivered again; a longer DrainTimeout avoids this", "calls", n)
 	}
 	<-fetchesEnded
-	_ = m.cl.FlushAcks(flushEnd) // the last flush reports
+	_ = m.cl.FlushAcks(m.run.StoreEnd) // the last flush reports
 	m.awaitRescues()
 	m.releaseAll()
-	if err := m.cl.FlushAcks(flushEnd); err != nil {
-		m.fail(fmt.Errorf("the last acknowledgements were not confirmed, so finished records may be delivered again: %w", context.Cause(flushEnd)))
+	if err := m.cl.FlushAcks(m.run.StoreEnd); err != nil {
+		m.run.Fail(fmt.Errorf("the last acknowledgements were not confirmed, so finished records may be delivered again: %w", context.Cause(m.run.StoreEnd)))
 	}
 	endLife()
 	leaveCtx, cancel := context.WithTimeout(context.Background(), 1500*time.Millisecond)
@@ -160,9 +149,6 @@ func (m *Member) Run(ctx context.Context, work Work) error {
 	m.cl.Close()
 	m.awaitRescues()
 	loops.Wait()
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return errors.Join(m.failures...)
 }
 
 func (m *Member) clientOptions(ctx context.Context, brokers int) []kgo.Opt {
@@ -188,20 +174,5 @@ func (m *Member) clientOptions(ctx context.Context, brokers int) []kgo.Opt {
 		kgo.BrokerMaxReadBytes(1 << 30),
 		kgo.ShareAckCallback(m.onAcks),
 		kgo.WithHooks(clientHooks{m}),
-	}
-}
-
-// fail stops the member, and makes Run return err.
-func (m *Member) fail(err error) {
-	m.mu.Lock()
-	m.failures = append(m.failures, err)
-	m.mu.Unlock()
-	m.beginStop()
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }

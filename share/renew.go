@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/keyweir/keyweir/internal/lifecycle"
 )
 
 const renewTick = 50 * time.Millisecond
@@ -31,11 +33,11 @@ func (m *Member) renew() {
 			m.log.Warn("giving a record back after Share.MaxHold: make its handler quicker, or raise the limit",
 				"topic", d.Record.Topic, "partition", d.Record.Partition, "offset", d.Record.Offset)
 			d.end(kgo.AckRelease, ErrHeldTooLong)
-			signal(m.flush)
+			lifecycle.Signal(m.flush)
 		case d.renewing.IsZero() && deadline.Sub(now) < d.lock*2/3:
 			d.renewing = deadline
 			d.Record.Ack(kgo.AckRenew)
-			signal(m.flush)
+			lifecycle.Signal(m.flush)
 		}
 	}
 }

@@ -50,7 +50,7 @@ func (m *Member) prepare(ctx context.Context) (brokers int, err error) {
 	settings, err := client.Settings(ctx, admin, kmsg.ConfigResourceTypeGroupConfig, m.opts.Group)
 	if errors.Is(err, kerr.GroupAuthorizationFailed) {
 		return 0, fmt.Errorf("cannot read the settings of group %q, which decide whether records are skipped; have an administrator run: "+
-			"kafka-acls.sh --bootstrap-server BROKER --add --allow-principal User:LOGIN --operation DescribeConfigs --group %s: %w", m.opts.Group, shellWord(m.opts.Group), err)
+			"kafka-acls.sh --bootstrap-server BROKER --add --allow-principal User:LOGIN --operation DescribeConfigs --group %s: %w", m.opts.Group, client.ShellWord(m.opts.Group), err)
 	} else if err != nil {
 		return 0, fmt.Errorf("reading the settings of group %q: %w", m.opts.Group, err)
 	}
@@ -197,16 +197,5 @@ func (m *Member) configure(ctx context.Context, admin *kgo.Client, settings map[
 }
 
 func (m *Member) alterCommand(settings string) string {
-	return "kafka-configs.sh --bootstrap-server BROKER --alter --group " + shellWord(m.opts.Group) + " --add-config " + settings
-}
-
-// shellWord quotes s for a command that someone will paste.
-func shellWord(s string) string {
-	printable := strings.Map(func(r rune) rune {
-		if !strconv.IsPrint(r) {
-			return '?'
-		}
-		return r
-	}, s)
-	return "'" + strings.ReplaceAll(printable, "'", `'\''`) + "'"
+	return "kafka-configs.sh --bootstrap-server BROKER --alter --group " + client.ShellWord(m.opts.Group) + " --add-config " + settings
 }

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
+
+	"github.com/keyweir/keyweir/internal/lifecycle"
 )
 
 // A record that crashes its process is charged a delivery each time, and so is
@@ -24,21 +26,21 @@ const trial = 5 * time.Second
 func (m *Member) suspect(d *Delivery) {
 	d.tried, d.queued = make(chan struct{}), true
 	m.suspects = append(m.suspects, d)
-	signal(m.suspected)
+	lifecycle.Signal(m.suspected)
 }
 
 func (m *Member) trySuspects() {
-	for m.stop.Err() == nil {
+	for m.run.Stopping.Err() == nil {
 		d := m.nextSuspect()
 		if d == nil {
 			select {
 			case <-m.suspected:
 				time.Sleep(renewTick) // the rest of its fetch is right behind it
-			case <-m.stop.Done():
+			case <-m.run.Stopping.Done():
 			}
 			continue
 		}
-		ctx, cancel := context.WithTimeout(m.stop, trial)
+		ctx, cancel := context.WithTimeout(m.run.Stopping, trial)
 		// What has finished must be on the broker before the next one can crash us.
 		_ = m.cl.FlushAcks(ctx)
 		m.work.Add(d)
@@ -77,9 +79,9 @@ func (m *Member) rescue(d *Delivery) {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		m.rescuing--
-		signal(m.rescued)
+		lifecycle.Signal(m.rescued)
 	}()
-	ctx := m.rescueEnd
+	ctx := m.run.CleanupEnd
 	var last error
 	waits := backoff.NewExponentialBackOff(backoff.WithMaxInterval(10*time.Second), backoff.WithMaxElapsedTime(0))
 	if backoff.Retry(func() error {
@@ -90,13 +92,13 @@ func (m *Member) rescue(d *Delivery) {
 		return
 	}
 	r := d.Record
-	m.fail(fmt.Errorf("the record at %s/%d offset %d was on its last delivery and could not be saved; the broker will not deliver it again, but it is still in the log: %w",
+	m.run.Fail(fmt.Errorf("the record at %s/%d offset %d was on its last delivery and could not be saved; the broker will not deliver it again, but it is still in the log: %w",
 		r.Topic, r.Partition, r.Offset, last))
 }
 
 // awaitRescues gives up on one that ignores its context.
 func (m *Member) awaitRescues() {
-	overdue := m.rescueEnd.Done()
+	overdue := m.run.CleanupEnd.Done()
 	var grace <-chan time.Time
 	for {
 		m.mu.Lock()

@@ -46,11 +46,11 @@ func (m *Member) watch() {
 // checkPermissions stops a member that starts without Read on its group or its
 // topics. A refusal after this is logged and waited out.
 func (m *Member) checkPermissions(topics map[string]client.Topic) {
-	if err := client.CheckRead(m.stop, m.cl, topics); err != nil {
-		m.fail(err)
+	if err := client.CheckRead(m.run.Stopping, m.cl, topics); err != nil {
+		m.run.Fail(err)
 		return
 	}
-	ctx, cancel := context.WithTimeout(m.stop, 10*time.Second)
+	ctx, cancel := context.WithTimeout(m.run.Stopping, 10*time.Second)
 	defer cancel()
 	// A heartbeat from a member that never joined changes nothing, and brokers
 	// check the permission before they look for the member.
@@ -60,7 +60,7 @@ func (m *Member) checkPermissions(topics map[string]client.Topic) {
 		err = kerr.ErrorForCode(resp.ErrorCode)
 	}
 	if errors.Is(err, kerr.GroupAuthorizationFailed) {
-		m.fail(fmt.Errorf("group %q is forbidden: grant this login Read on it: %w", m.opts.Group, err))
+		m.run.Fail(fmt.Errorf("group %q is forbidden: grant this login Read on it: %w", m.opts.Group, err))
 	}
 }
 
@@ -82,13 +82,13 @@ func (m *Member) fetchFailed(e kgo.FetchError) {
 	starting := !m.worked && m.lastFetch.Load() == nil
 	m.mu.Unlock()
 	switch err := e.Err; {
-	case errors.Is(err, context.Canceled), errors.Is(err, kgo.ErrClientClosed), m.stop.Err() != nil:
+	case errors.Is(err, context.Canceled), errors.Is(err, kgo.ErrClientClosed), m.run.Stopping.Err() != nil:
 	case starting && errors.Is(err, kerr.GroupMaxSizeReached):
-		m.fail(fmt.Errorf("group %q is full: run fewer members with more Concurrency, or raise group.share.max.size: %w", m.opts.Group, err))
+		m.run.Fail(fmt.Errorf("group %q is full: run fewer members with more Concurrency, or raise group.share.max.size: %w", m.opts.Group, err))
 	case e.Topic != "" && (errors.Is(err, kerr.CorruptMessage) || !errors.As(err, new(*kerr.Error))):
 		// franz-go releases what it cannot decode, and the next fetches would use up
 		// the deliveries of the healthy records behind it in milliseconds.
-		m.fail(fmt.Errorf("cannot decode a batch of topic %q partition %d: move the group past it with kafka-share-groups.sh --reset-offsets before restarting: %w", e.Topic, e.Partition, err))
+		m.run.Fail(fmt.Errorf("cannot decode a batch of topic %q partition %d: move the group past it with kafka-share-groups.sh --reset-offsets before restarting: %w", e.Topic, e.Partition, err))
 		m.reflow()
 	default:
 		m.fetchLog.Do(func() {

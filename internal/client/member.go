@@ -10,9 +10,6 @@ import (
 	"github.com/keyweir/keyweir"
 )
 
-// ErrStopping is the cause of a call's cancellation on a stop, in either kind of group.
-var ErrStopping = errors.New("the consumer is stopping and the drain limit has passed")
-
 // ValidateMember checks what a member of either kind of group needs.
 func ValidateMember(c keyweir.Cluster, group string, topics []string, drain time.Duration) error {
 	switch {
@@ -34,26 +31,6 @@ func ValidateMember(c keyweir.Cluster, group string, topics []string, drain time
 		}
 	}
 	return Validate(c)
-}
-
-// After returns a context that keeps stop's values and ends with cause, wait
-// after stop has ended. It bounds one step of a graceful stop.
-func After(stop context.Context, wait time.Duration, cause error) (ctx context.Context, release func()) {
-	ctx, cancel := context.WithCancelCause(context.WithoutCancel(stop))
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		select {
-		case <-stop.Done():
-		case <-ctx.Done():
-		}
-		select {
-		case <-time.After(wait):
-			cancel(cause)
-		case <-ctx.Done():
-		}
-	}()
-	return ctx, func() { cancel(cause); <-done }
 }
 
 // Every calls do at each interval until ctx ends.
