@@ -17,7 +17,7 @@ const (
 type Config struct {
 	// Cluster says how to reach Kafka. Its Options may set, for example, compression
 	// or kgo.ProducerLinger, which then delays synchronous sends too. Options that
-	// would replace the limits below, or weaken the acks, are refused.
+	// would replace the limits below or a topic's partitioner, or weaken the acks, are refused.
 	Cluster keyweir.Cluster
 
 	// DeliveryTimeout limits a send, from the call to the broker's answer, with

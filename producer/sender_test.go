@@ -48,9 +48,7 @@ func TestHeadersAndTimestampArrive(t *testing.T) {
 
 func TestEachTopicOfAClientUsesItsOwnPartitioner(t *testing.T) {
 	kafka, ctx := testkafka.New(t), testkafka.Context(t)
-	cluster := kafka.Cluster
-	cluster.Options = append(cluster.Options, kgo.RecordPartitioner(kgo.RoundRobinPartitioner()))
-	c := newClient(t, Config{Cluster: cluster})
+	c := newClient(t, Config{Cluster: kafka.Cluster})
 	values := make([]string, 50)
 	for i := range values {
 		values[i] = fmt.Sprint("key-", i)

@@ -51,6 +51,7 @@ var refused = map[string]string{
 	"ProducerBatchMaxBytesFn":             "set producer.Config.MaxBatchBytes in place of it and of kgo.ProducerBatchMaxBytes, which calls it",
 	"MaxBufferedRecords":                  "set producer.Config.MaxBufferedBytes",
 	"MaxBufferedBytes":                    "set producer.Config.MaxBufferedBytes",
+	"RecordPartitioner":                   "give the topic a keying.Partitioner with Topic.WithPartitioner",
 	"RackAwarePartitioning":               "the topic's keying.Partitioner chooses partitions",
 	"ManualFlushing":                      "use kgo.ProducerLinger to gather larger batches",
 	"TransactionalID":                     useNoTransactions,
@@ -163,6 +164,7 @@ func probe(seeds []string, opts ...kgo.Opt) (*kgo.Client, error) {
 		kgo.ProducerBatchMaxBytes(513),
 		kgo.RecordDeliveryTimeout(time.Second + 1),
 		kgo.MaxBufferedRecords(1<<31 - 1),
+		kgo.RecordPartitioner(nil),
 	}, opts, []kgo.Opt{
 		kgo.DialTLSConfig(nil),
 		kgo.Dialer(func(context.Context, string, string) (net.Conn, error) { return nil, net.ErrClosed }),

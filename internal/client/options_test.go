@@ -29,9 +29,6 @@ var passedOn = strings.Fields(`ClientID SoftwareNameAndVersion WithLogger Reques
 	FetchMaxWait FetchMinBytes Rack BalanceRacks DisableFetchSessions ConsumePreferringLagFn WithDecompressor
 	KeepRetryableFetchErrors DisableFetchCRCValidation RecheckPreferredReplicaInterval`)
 
-// overruled is accepted, and the topic's partitioner wins over it.
-const overruled = "RecordPartitioner"
-
 // refusedOptions has franz-go's own default where keyweir uses another value.
 var refusedOptions = map[string]kgo.Opt{
 	"SeedBrokers":                         kgo.SeedBrokers("127.0.0.1:2"),
@@ -48,6 +45,7 @@ var refusedOptions = map[string]kgo.Opt{
 	"ProducerBatchMaxBytesFn":             kgo.ProducerBatchMaxBytesFn(func(string) int32 { return 1 << 20 }),
 	"MaxBufferedRecords":                  kgo.MaxBufferedRecords(10000),
 	"MaxBufferedBytes":                    kgo.MaxBufferedBytes(1 << 20),
+	"RecordPartitioner":                   kgo.RecordPartitioner(kgo.UniformBytesPartitioner(64<<10, true, true, nil)),
 	"RackAwarePartitioning":               kgo.RackAwarePartitioning(),
 	"ManualFlushing":                      kgo.ManualFlushing(),
 	"TransactionalID":                     kgo.TransactionalID("x"),
@@ -84,7 +82,7 @@ func TestEveryFranzGoOptionIsPassedOnOrRefused(t *testing.T) {
 		}
 		for _, match := range constructor.FindAllStringSubmatch(string(source), -1) {
 			found++
-			if name := match[1]; match[2] != "Group" && name != overruled && refusedOptions[name] == nil && !slices.Contains(passedOn, name) {
+			if name := match[1]; match[2] != "Group" && refusedOptions[name] == nil && !slices.Contains(passedOn, name) {
 				t.Errorf("kgo.%s is new: refuse it in options.go, or check that it works and add it to passedOn", name)
 			}
 		}
