@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/url"
 
 	"github.com/twmb/franz-go/pkg/sr"
 
@@ -48,7 +50,12 @@ func (c *codec[V]) findInSubject(ctx context.Context, id schemaID) (none struct{
 	if err != nil {
 		return none, err
 	}
-	_, err = c.cfg.Client.LookupSchema(sr.WithParams(ctx, sr.ShowDeleted), c.cfg.Subject, w.schema)
+	ctx = sr.WithParams(ctx, sr.ShowDeleted)
+	if w.foreign != nil {
+		err = c.cfg.Client.Do(ctx, http.MethodPost, "/subjects/"+url.PathEscape(c.cfg.Subject), w.foreign, new(foreignSchema))
+	} else {
+		_, err = c.cfg.Client.LookupSchema(ctx, c.cfg.Subject, w.schema)
+	}
 	if hasCode(err, sr.ErrSubjectNotFound) || hasCode(err, sr.ErrSchemaNotFound) || hasCode(err, sr.ErrInvalidSchema) {
 		return none, errNotInSubject
 	}

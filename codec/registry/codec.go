@@ -87,9 +87,10 @@ type codec[V any] struct {
 // A writer is the schema that the registry has under an ID. If none of its values
 // can be read, read says why.
 type writer[V any] struct {
-	schema sr.Schema
-	read   func(payload []byte) (V, error)
-	proven atomic.Bool // a record has been read with this schema
+	schema  sr.Schema
+	foreign *foreignSchema // in place of schema
+	read    func(payload []byte) (V, error)
+	proven  atomic.Bool // a record has been read with this schema
 }
 
 func (c *codec[V]) Encode(ctx context.Context, value V, headers keyweir.Headers) ([]byte, keyweir.Headers, error) {

@@ -1,6 +1,6 @@
 // Package registry frames values and keys in Confluent's Schema Registry wire format.
-// Most programs need only its [Config], which they pass to package avrosr or
-// protobufsr. [New] frames any other [Format].
+// Most programs need only its [Config], which they pass to package avrosr,
+// protobufsr or jsonsr. [New] frames any other [Format].
 //
 // # Whose fault an error is
 //

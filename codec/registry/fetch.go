@@ -2,9 +2,11 @@ package registry
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/sr"
@@ -18,6 +20,7 @@ const maxImports = 500
 var (
 	errNoSchema       = errors.New("the answer holds no schema: check the registry's URL")
 	errNotRegistered  = errors.New("it is not registered")
+	errUnknownKind    = errors.New("it is of a kind that this codec does not know")
 	errTooManyImports = fmt.Errorf("it refers to more than %d schemas", maxImports)
 	// errRefused marks an error of Encode that only another schema or Config can mend.
 	errRefused = errors.New("cannot write with this schema")
@@ -64,14 +67,14 @@ func (c *codec[V]) checkRules(schema sr.Schema, direction sr.SchemaRuleMode) err
 func (c *codec[V]) fetchWriter(ctx context.Context, id schemaID) (_ *writer[V], err error) {
 	w := &writer[V]{}
 	ctx = inContextOf(ctx, c.cfg.Subject)
-	if w.schema, err = c.fetchSchema(ctx, id); hasCode(err, sr.ErrSchemaNotFound) {
+	if err = c.fetchSchema(ctx, id, w); hasCode(err, sr.ErrSchemaNotFound) {
 		return nil, fmt.Errorf("registry: %w %v: %w", ErrUnknownSchema, id, errNotRegistered)
 	}
 	var imports []string
 	if err == nil && w.schema.Type == sr.TypeAvro && c.format.Schema.Type == sr.TypeAvro {
 		imports, err = c.fetchImports(ctx, w.schema, nil, map[sr.SubjectVersion]bool{})
 	}
-	if err != nil && !errors.Is(err, errTooManyImports) {
+	if err != nil && !errors.Is(err, errTooManyImports) && !errors.Is(err, errUnknownKind) {
 		return nil, fmt.Errorf("registry: fetching schema %v: %w", id, explain(err))
 	}
 	if err == nil {
@@ -104,18 +107,33 @@ func inContextOf(ctx context.Context, subject string) context.Context {
 	return ctx
 }
 
-func (c *codec[V]) fetchSchema(ctx context.Context, id schemaID) (schema sr.Schema, err error) {
-	if id.guid == "" {
-		schema, err = c.cfg.Client.SchemaByID(ctx, id.number)
-	} else {
-		var found sr.SubjectSchema
-		found, err = c.cfg.Client.SchemaByGUID(ctx, id.guid)
-		schema = found.Schema
+// foreignSchema is a schema that sr.Schema cannot hold, such as one of a type that a registry's plugin adds.
+type foreignSchema struct {
+	Schema     string               `json:"schema"`
+	Type       string               `json:"schemaType,omitempty"`
+	References []sr.SchemaReference `json:"references,omitempty"`
+}
+
+// fetchSchema sets w.schema, or else sets w.foreign and returns errUnknownKind. It decodes the
+// answer itself, because the client's error for a foreign schema looks like one for an outage.
+func (c *codec[V]) fetchSchema(ctx context.Context, id schemaID, w *writer[V]) error {
+	path := "/schemas/ids/" + id.String()
+	if id.guid != "" {
+		path = "/schemas/guids/" + url.PathEscape(id.guid)
 	}
-	if err == nil && schema.Schema == "" {
-		err = errNoSchema
+	var answer []byte
+	if err := c.cfg.Client.Do(ctx, http.MethodGet, path, nil, &answer); err != nil {
+		return err
 	}
-	return schema, err
+	var loose foreignSchema
+	if json.Unmarshal(answer, &loose) != nil || loose.Schema == "" {
+		return errNoSchema
+	}
+	if err := json.Unmarshal(answer, &w.schema); err != nil {
+		w.foreign = &loose
+		return fmt.Errorf("%w: %.200s", errUnknownKind, err.Error())
+	}
+	return nil
 }
 
 // fetchImports appends what schema refers to, dependencies first.

@@ -8,9 +8,11 @@ import (
 
 func TestEachCodecLinksOnlyItsOwnLibraries(t *testing.T) {
 	const avro, protobuf, client, parser = "twmb/avro", "google.golang.org/protobuf", "franz-go/pkg/sr", "protocompile"
+	const validator = "jsonschema"
 	for pkg, banned := range map[string][]string{
-		"../..":         {avro, protobuf, client},
-		".":             {avro, protobuf},
+		"../..":         {avro, protobuf, client, validator},
+		".":             {avro, protobuf, validator},
+		"../jsonsr":     {avro, protobuf},
 		"../avro":       {protobuf, client},
 		"../avrosr":     {protobuf},
 		"../protobuf":   {avro, client, parser},

@@ -50,8 +50,12 @@ func Parse[V any](text string) (*Schema[V], error) {
 }
 
 // CheckFields returns an error if a field of V looks meant for a field of the
-// schema but does not match it, and so would always be read as zero.
+// schema but does not match it, and so would always be read as zero. It also
+// makes later readers refuse a null that V would turn into a real value.
 func (s *Schema[V]) CheckFields() error {
+	if t := reflect.TypeFor[V](); !canBeNil(t) {
+		s.root.noNull = fmt.Errorf("the value is null: read it as *%v, which can be nil", t)
+	}
 	return fieldChecker{}.check(reflect.TypeFor[V](), s.root)
 }
 
@@ -91,6 +95,7 @@ type Reader[V any] struct {
 
 	own            *Schema[V]
 	rewrite, check step
+	checksNulls    bool // rewrite must run even if it changes nothing
 }
 
 // Reader parses a writer's schema, which may use the named types of imports.
@@ -102,7 +107,7 @@ func (s *Schema[V]) Reader(writer string, imports []string) (*Reader[V], error) 
 	r := &Reader[V]{own: s, IsBytes: root.kind == "bytes"}
 	rs := resolver{exact: s.isKey, pairs: map[[2]*node]*resolved{}}
 	r.rewrite, r.Mismatch = rs.resolve(root, s.root)
-	r.Rewrites = rs.changes
+	r.Rewrites, r.checksNulls = rs.changes, rs.checksNulls
 	r.check, _ = rs.resolve(root, root) // a schema always reads itself
 	return r, nil
 }
@@ -121,7 +126,7 @@ func (r *Reader[V]) Decode(data []byte) (zero V, _ error) {
 }
 
 func (r *Reader[V]) decode(data []byte) (value V, err error) {
-	if r.Rewrites || r.own.isKey {
+	if r.Rewrites || r.checksNulls || r.own.isKey {
 		if data, err = r.rewrite.run(data); err != nil {
 			return value, err
 		}

@@ -25,6 +25,9 @@ func (seen fieldChecker) check(t reflect.Type, n *node) error {
 	case kind == reflect.Pointer:
 		return seen.check(t.Elem(), n)
 	case n.items != nil && (kind == reflect.Slice || kind == reflect.Array || kind == reflect.Map):
+		if zeroIsAValue(t.Elem()) {
+			n.items.noNull = fmt.Errorf("an item is null, which %v cannot hold: make the items pointers", t)
+		}
 		return seen.check(t.Elem(), n.items)
 	case n.kind == "record" && kind == reflect.Struct:
 		return seen.checkStruct(t, n)
@@ -47,6 +50,10 @@ func (seen fieldChecker) checkStruct(t reflect.Type, n *node) error {
 			continue
 		}
 		delete(unmatched, f.name)
+		// With omitzero a zero is written as null, so the program means the same by both.
+		if zeroIsAValue(goField.Type) && !slices.Contains(strings.Split(goField.Tag.Get("avro"), ",")[1:], "omitzero") {
+			f.node.noNull = fmt.Errorf("the value is null, which field %s of %v cannot hold: make it a pointer", goField.Name, t)
+		}
 		if err := seen.check(goField.Type, f.node); err != nil {
 			return err
 		}

@@ -11,9 +11,10 @@ import (
 // Avro's rules. Like Java, and unlike the library's own Resolve, it fails only the
 // values that use a symbol, a branch or an item that the reader cannot take.
 type resolver struct {
-	exact   bool // refuse whatever could make two values one
-	changes bool // some step does more than copy
-	pairs   map[[2]*node]*resolved
+	exact       bool // refuse whatever could make two values one
+	changes     bool // some step does more than copy
+	checksNulls bool // some step refuses a null
+	pairs       map[[2]*node]*resolved
 }
 
 type resolved struct {
@@ -134,6 +135,10 @@ func (rs *resolver) toUnion(w, r *node) (step, error) {
 	i := rs.branch(w, r)
 	if i < 0 {
 		return nil, mismatch(w, r)
+	}
+	if w.kind == "null" && r.noNull != nil {
+		rs.checksNulls = true
+		return nil, r.noNull
 	}
 	value, err := rs.resolve(w, r.branches[i])
 	return func(c *cursor) {

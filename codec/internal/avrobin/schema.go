@@ -25,6 +25,7 @@ type node struct {
 	size     int
 	logical  string
 	scale    int
+	noNull   error // in the program's own schema: why the Go type for this union cannot take a null
 }
 
 type field struct {

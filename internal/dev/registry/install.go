@@ -31,9 +31,9 @@ func installServer(ctx context.Context) (string, error) {
 
 // installClient returns the path of a Python that can import confluent_kafka.
 func installClient(ctx context.Context) (string, error) {
-	dir, err := install(ctx, "confluent-kafka-"+clientVersion,
+	dir, err := install(ctx, "confluent-serializers-"+clientVersion,
 		[]string{"python3", "-m", "venv", "."},
-		[]string{"bin/python", "-m", "pip", "install", "--quiet", "confluent-kafka[avro,protobuf,schemaregistry]==" + clientVersion})
+		[]string{"bin/python", "-m", "pip", "install", "--quiet", "confluent-kafka[avro,json,protobuf,schemaregistry]==" + clientVersion})
 	return filepath.Join(dir, "bin", "python"), err
 }
 

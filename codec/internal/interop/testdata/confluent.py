@@ -11,6 +11,7 @@ import sys
 
 from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient, topic_subject_name_strategy
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
+from confluent_kafka.schema_registry.json_schema import JSONDeserializer, JSONSerializer
 from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer, ProtobufSerializer
 from confluent_kafka.serialization import SerializationContext
 from google.protobuf import descriptor_pool, json_format, message_factory
@@ -38,8 +39,15 @@ def protobuf(client, request, context):
     return ProtobufSerializer(kind, client, CONFIG)(json_format.ParseDict(request["value"], kind()), context)
 
 
+def json_schema(client, request, context):
+    if "data" in request:
+        return JSONDeserializer(None, schema_registry_client=client, conf=CONFIG)(base64.b64decode(request["data"]), context)
+    return JSONSerializer(request["json"], client, conf=CONFIG)(request["value"], context)
+
+
 for line in sys.stdin:
     request = json.loads(line)
     context = SerializationContext(request["topic"], request.get("field", "value"))
-    answer = (protobuf if "descriptor" in request else avro)(SchemaRegistryClient({"url": sys.argv[1]}), request, context)
+    run = protobuf if "descriptor" in request else json_schema if "json" in request else avro
+    answer = run(SchemaRegistryClient({"url": sys.argv[1]}), request, context)
     print(json.dumps(base64.b64encode(answer).decode() if isinstance(answer, bytes) else answer, default=str), flush=True)
