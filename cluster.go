@@ -2,17 +2,22 @@ package keyweir
 
 import (
 	"crypto/tls"
+	"fmt"
 	"log/slog"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
+
+	"github.com/keyweir/keyweir/internal/connect"
 )
 
 // Cluster says how to reach Kafka and where to report. One value serves all
 // the producers and consumers of a service. Only Brokers is required.
+// [ClusterFromEnv] and [ClusterFromProperties] make one from outside settings.
 type Cluster struct {
 	// Brokers lists one or more "host:port" addresses. An entry may hold
 	// several, separated by commas, semicolons or spaces, as they come from an
@@ -43,6 +48,27 @@ type Cluster struct {
 	// Options are extra franz-go options, such as [kgo.ClientID] or [kgo.Rack].
 	// Each applies to the clients that it concerns. One for a setting that
 	// keyweir manages, such as a group option or a fetch size, is refused by
-	// name, with the keyweir setting to use instead.
+	// name, with the keyweir setting to use instead. [kgo.BrokerMaxWriteBytes]
+	// also limits every batch, including those of dead letters.
 	Options []kgo.Opt
+}
+
+// ClientOptions returns Brokers, TLS, SASL and Options as franz-go options, for a
+// client of your own, such as an admin client.
+func (c Cluster) ClientOptions() ([]kgo.Opt, error) {
+	seeds, err := connect.Seeds(c.Brokers)
+	if err != nil {
+		return nil, fmt.Errorf("keyweir: %w", err)
+	}
+	if i := slices.Index(c.Options, nil); i >= 0 {
+		return nil, fmt.Errorf("keyweir: nil option in Cluster.Options[%d]", i)
+	}
+	opts := append(slices.Clone(c.Options), kgo.SeedBrokers(seeds...))
+	if c.TLS != nil {
+		opts = append(opts, kgo.DialTLSConfig(c.TLS))
+	}
+	if c.SASL != nil {
+		opts = append(opts, kgo.SASL(c.SASL))
+	}
+	return connect.FitBatches(opts, c.Options), nil
 }

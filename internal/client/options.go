@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/keyweir/keyweir"
+	"github.com/keyweir/keyweir/internal/connect"
 )
 
 const (
@@ -94,7 +95,7 @@ func options(c keyweir.Cluster, defaults []kgo.Opt) ([]kgo.Opt, error) {
 	if c.SASL != nil {
 		opts = append(opts, kgo.SASL(c.SASL))
 	}
-	if err := kgo.ValidateOpts(opts...); err != nil {
+	if err := kgo.ValidateOpts(connect.FitBatches(opts, c.Options)...); err != nil {
 		return nil, fmt.Errorf("bad Cluster.Options: %w", err)
 	}
 	return opts, nil

@@ -22,6 +22,7 @@ const (
 var imports = []string{
 	"context", "errors", "fmt", "log", "net/http", "os", "os/signal", "syscall", "testing", "time", "crypto/tls",
 	"github.com/twmb/franz-go/pkg/kgo", "github.com/twmb/franz-go/pkg/sasl/scram", "golang.org/x/time/rate",
+	"github.com/twmb/franz-go/pkg/sasl/oauth",
 	module, module + "/consumer", module + "/keying", module + "/keyweirtest", module + "/producer", module + "/rebalance", module + "/share",
 	module + "/debezium",
 	module + "/codec/avro", module + "/codec/avrosr", module + "/codec/protobuf", module + "/codec/protobufsr", module + "/codec/registry",
