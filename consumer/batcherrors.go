@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/keyweir/keyweir/internal/engine"
 	"github.com/keyweir/keyweir/internal/guard"
 )
 
@@ -24,47 +25,25 @@ func (e BatchErrors) Error() string {
 	return fmt.Sprintf("%d of the batch's records failed, the first at index %d: %v", len(e), first, e[first])
 }
 
-// recordErrors is a [BatchErrors] that is all that a call returned, without its
-// nil entries.
-type recordErrors struct{ BatchErrors }
-
-// sortOut turns a batch handler's BatchErrors into nil or a *recordErrors.
-func sortOut(result error, size int) error {
-	for err := result; err != nil; {
-		switch e := err.(type) { //nolint:errorlint // errors.As would also find one that has an error beside it.
-		case BatchErrors:
-			failed := BatchErrors{}
-			for i, err := range e {
-				if i < 0 || i >= size {
-					return fmt.Errorf("the handler's BatchErrors has index %d for a batch of %d, so the whole batch counts as failed", i, size)
-				} else if err != nil {
-					failed[i] = guard.Safe(err)
-				}
-			}
-			if len(failed) == 0 {
-				return nil
-			}
-			return &recordErrors{failed}
-		case *RetryAfterError:
-			return result
-		case interface{ Unwrap() []error }:
-			if len(e.Unwrap()) != 1 {
-				return result
-			}
-			err = e.Unwrap()[0]
-		default:
-			err = errors.Unwrap(err)
+// batchForEngine turns a [BatchErrors] that is all that a call returned into nil
+// or the engine's form of it.
+func batchForEngine(result error, size int) error {
+	all, ok := engine.Sole[BatchErrors](result)
+	if _, waits := errors.AsType[*RetryAfterError](result); !ok || waits {
+		return forEngine(result)
+	}
+	failed, each := BatchErrors{}, map[int]error{}
+	for i, err := range all {
+		if i < 0 || i >= size {
+			return fmt.Errorf("the handler's BatchErrors has index %d for a batch of %d, so the whole batch counts as failed", i, size)
+		}
+		if err != nil {
+			failed[i] = guard.Safe(err)
+			each[i] = forEngine(failed[i])
 		}
 	}
-	return result
-}
-
-// outage returns an entry that is [Unavailable], if there is one.
-func (e *recordErrors) outage() error {
-	for _, err := range e.BatchErrors {
-		if errors.Is(err, ErrUnavailable) {
-			return err
-		}
+	if len(failed) == 0 {
+		return nil
 	}
-	return nil
+	return &engine.RecordErrors{Each: each, Err: failed}
 }

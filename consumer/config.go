@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/keyweir/keyweir"
+	"github.com/keyweir/keyweir/internal/client"
 	"github.com/keyweir/keyweir/internal/sched"
 	"github.com/keyweir/keyweir/rebalance"
 	"github.com/keyweir/keyweir/share"
@@ -19,6 +20,11 @@ type Config struct {
 
 	// Group names the group whose members share the work.
 	Group string
+
+	// GroupTopic names the group's own topic, where keyweir keeps what Kafka has
+	// no other place for, such as the progress beside thousands of waiting keys. It
+	// is created when it is needed. Default: "keyweir." and the group's name.
+	GroupTopic string
 
 	// Concurrency is how many calls may run at once, over all handlers.
 	// Default: 64.
@@ -32,9 +38,9 @@ type Config struct {
 	// Default: [Earliest].
 	Start Start
 
-	// BufferBytes bounds the memory of fetched, unfinished records. Fetches under
-	// way take about a quarter as much again. One partition may use a little over
-	// a third of it. Default: 64 MiB.
+	// BufferBytes bounds the memory of unfinished records and waiting keys. Fetches
+	// under way take up to half as much again. The default holds over 200,000
+	// waiting keys. Default: 64 MiB.
 	BufferBytes int64
 
 	// DrainTimeout is how long running calls may take to finish on a stop or a
@@ -110,7 +116,7 @@ func (c Config) withDefaults() Config {
 		c.Ordering = cmp.Or(c.Ordering, Unordered)
 	}
 	c.Ordering = cmp.Or(c.Ordering, ByKey)
-	c.Retry = c.Retry.withDefaults(c.DeadLetter.set())
+	c.Retry = c.Retry.withDefaults()
 	return c
 }
 
@@ -131,6 +137,7 @@ func (c Config) validate() error {
 		checkDuration("StuckAfter", c.StuckAfter),
 		c.Retry.validate(c.DeadLetter.set()),
 		c.DeadLetter.validate(),
+		c.checkGroupTopic(),
 	)
 	switch {
 	case err != nil || c.Share == nil:
@@ -143,6 +150,18 @@ func (c Config) validate() error {
 		return errors.New("Config.Start cannot be a time with Share: set the group's offsets with kafka-share-groups.sh --reset-offsets --to-datetime")
 	case !c.DeadLetter.set():
 		return errors.New("Config.Share needs DeadLetter.Topic or DeadLetter.Drop, because the broker discards a record that keeps failing")
+	}
+	return nil
+}
+
+func (c Config) ownTopic() string { return cmp.Or(c.GroupTopic, client.OwnTopic(c.Group)) }
+
+func (c Config) checkGroupTopic() error {
+	if err := keyweir.RawTopic(c.ownTopic()).Validate(); err != nil {
+		return fmt.Errorf("Config.GroupTopic: %w", err)
+	}
+	if c.ownTopic() == c.DeadLetter.Topic {
+		return fmt.Errorf("DeadLetter.Topic %q is also the group's own topic: change one, or set GroupTopic", c.DeadLetter.Topic)
 	}
 	return nil
 }

@@ -9,35 +9,39 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/keyweir/keyweir/internal/catchup"
 	"github.com/keyweir/keyweir/internal/client"
 	"github.com/keyweir/keyweir/internal/deadletter"
-	"github.com/keyweir/keyweir/internal/sched"
+	"github.com/keyweir/keyweir/internal/engine"
 	"github.com/keyweir/keyweir/internal/telemetry"
 	"github.com/keyweir/keyweir/rebalance"
-	"github.com/keyweir/keyweir/share"
 )
 
 // Consumer is one member of a group, with its handlers. Its methods are safe to
 // call from any goroutine, handlers and hooks included, before and during Run.
 type Consumer struct {
-	cfg     Config
-	log     *slog.Logger
-	sched   *sched.Scheduler
-	routes  map[string]*route
-	topics  []string          // sorted
-	group   *rebalance.Member // one of these two is set
-	queue   *share.Member
-	catchUp catchup.Reader
-	letters *deadletter.Writer // set by Run, if there is a dead-letter topic
-	phase   atomic.Int32
+	cfg    Config
+	log    *slog.Logger
+	engine *engine.Engine
+	source source
+	routes map[string]*engine.Route
+	topics []string // sorted
+	phase  atomic.Int32
 
-	tracer          *telemetry.Tracer
-	sends           telemetry.Sends // of dead letters
-	processDuration metric.Float64Histogram
+	skew map[string]*telemetry.Sustained // belongs to watch
+}
+
+// source is where records come from: a member of a consumer group or of a share group.
+type source interface {
+	// run feeds the engine until ctx ends, and closes every partition that it opened.
+	run(ctx context.Context) error
+	// reflow says that a partition has become full, or has room again.
+	reflow()
+	// status fills in the source's counts. ends has the owned partitions' end offsets.
+	status(*Status) (joined bool, ends map[rebalance.Partition]int64)
+	// readings are the metrics that only this kind of source has.
+	readings() []reading[Status]
 }
 
 const (
@@ -63,43 +67,43 @@ func build(cfg Config, handlers []Handler) (_ *Consumer, err error) {
 	if len(handlers) == 0 {
 		return nil, errors.New("no handlers: pass at least one from Handle or HandleBatch")
 	}
-	c := &Consumer{cfg: cfg, log: client.Logger(cfg.Cluster).With("group", cfg.Group), routes: map[string]*route{}}
-	c.tracer = telemetry.NewTracer(cfg.Cluster)
-	if cfg.Rebalance.OnSettled, err = c.makeHistograms(cfg.Rebalance.OnSettled); err != nil {
-		return nil, fmt.Errorf("Cluster.MeterProvider: %w", err)
+	c := &Consumer{
+		cfg: cfg, log: client.Logger(cfg.Cluster).With("group", cfg.Group),
+		routes: map[string]*engine.Route{}, skew: map[string]*telemetry.Sustained{},
 	}
-	c.sched = sched.New(cfg.Concurrency, cfg.BufferBytes, func() {
-		if c.group != nil {
-			c.group.Reflow()
-		}
+	c.engine, err = engine.New(engine.Config{
+		Cluster: cfg.Cluster, Group: cfg.Group, Concurrency: cfg.Concurrency, BufferBytes: cfg.BufferBytes,
+		Ordering: orderings[cfg.Ordering], CallTimeout: cfg.CallTimeout,
+		Retry: cfg.Retry.forEngine(cfg.DeadLetter.set()), DeadLetter: cfg.DeadLetter.forEngine(),
+		OnFlow: func() { c.source.reflow() },
 	})
+	if err != nil {
+		return nil, err
+	}
 	for i, h := range handlers {
+		spec := h.spec()
 		switch {
-		case h.err != nil:
-			return nil, h.err
-		case h.topic == "":
+		case spec.Err != nil:
+			return nil, spec.Err
+		case spec.Topic == "":
 			return nil, fmt.Errorf("handler %d is empty: make it with Handle or HandleBatch", i+1)
-		case c.routes[h.topic] != nil:
-			return nil, fmt.Errorf("topic %q has two handlers: give it one, or use two groups", h.topic)
-		case h.topic == cfg.DeadLetter.Topic:
-			return nil, fmt.Errorf("DeadLetter.Topic %q is also consumed, so a failing record would go round for ever: use another topic", h.topic)
+		case c.routes[spec.Topic] != nil:
+			return nil, fmt.Errorf("topic %q has two handlers: give it one, or use two groups", spec.Topic)
+		case spec.Topic == cfg.DeadLetter.Topic:
+			return nil, fmt.Errorf("DeadLetter.Topic %q is also consumed, so a failing record would go round for ever: use another topic", spec.Topic)
+		case spec.Topic == cfg.ownTopic():
+			return nil, fmt.Errorf("topic %q is the group's own topic: set GroupTopic to another", spec.Topic)
 		}
-		c.routes[h.topic], c.topics = c.newRoute(h), append(c.topics, h.topic)
+		c.routes[spec.Topic], c.skew[spec.Topic] = c.engine.AddRoute(spec), new(telemetry.Sustained)
+		c.topics = append(c.topics, spec.Topic)
 	}
 	slices.Sort(c.topics)
 
 	if cfg.Share != nil {
-		c.queue, err = share.NewMember(share.Options{
-			Cluster: cfg.Cluster, Group: cfg.Group, Topics: c.topics, Config: *cfg.Share,
-			DrainTimeout: cfg.DrainTimeout, Latest: cfg.Start.latest, BufferBytes: cfg.BufferBytes,
-		})
-		return c, err
+		c.source, err = newQueueSource(c)
+	} else {
+		c.source, err = newGroupSource(c)
 	}
-	c.catchUp.Log, c.catchUp.Size.Budget = c.log, cfg.BufferBytes/16
-	c.group, err = rebalance.NewMember(rebalance.Options{
-		Cluster: cfg.Cluster, Group: cfg.Group, Topics: c.topics, Config: cfg.Rebalance,
-		DrainTimeout: cfg.DrainTimeout, Latest: cfg.Start.latest, From: cfg.Start.at, FetchBytes: cfg.BufferBytes / 8,
-	})
 	return c, err
 }
 
@@ -125,13 +129,15 @@ func (c *Consumer) Run(ctx context.Context) error {
 
 func (c *Consumer) run(ctx context.Context) (err error) {
 	if topic := c.cfg.DeadLetter.Topic; topic != "" {
-		if c.letters, err = deadletter.Open(ctx, c.cfg.Cluster, topic); err != nil {
+		letters, err := deadletter.Open(ctx, c.cfg.Cluster, topic)
+		if err != nil {
 			if errors.Is(ctx.Err(), context.Canceled) { // a stop, which fails whatever start-up was doing
 				return nil
 			}
 			return err
 		}
-		defer c.letters.Close()
+		defer letters.Close()
+		c.engine.Letters = letters
 	}
 	stopMetrics, err := c.registerMetrics()
 	if err != nil {
@@ -147,14 +153,11 @@ func (c *Consumer) run(ctx context.Context) (err error) {
 	defer end()
 	background.Go(func() { c.watch(life) })
 
-	c.sched.Start()
-	if c.queue != nil {
-		err = c.runQueue(ctx)
-	} else {
-		err = c.runGroup(ctx)
-	}
-	if stuck := c.sched.Close(); len(stuck) > 0 {
-		err = errors.Join(err, fmt.Errorf("%d calls ignored their cancellation and are still running, one of them for topic %q partition %d offset %d: make handlers return when their context ends",
+	c.engine.Start()
+	err = c.source.run(ctx)
+	if stuck := c.engine.Close(); len(stuck) > 0 {
+		err = errors.Join(err, fmt.Errorf("%d calls ignored their cancellation and are still running, "+
+			"one of them for topic %q partition %d offset %d: make handlers return when their context ends",
 			len(stuck), stuck[0].Topic, stuck[0].Partition, stuck[0].Offset))
 	}
 	return err
@@ -177,7 +180,7 @@ func (c *Consumer) setPaused(topics []string, paused bool) error {
 		}
 	}
 	for _, topic := range topics {
-		c.routes[topic].sched.SetPaused(paused)
+		c.routes[topic].SetPaused(paused)
 	}
 	return nil
 }
@@ -188,6 +191,6 @@ func (c *Consumer) SetConcurrency(n int) error {
 	if err := checkConcurrency("the concurrency", n); err != nil {
 		return fmt.Errorf("consumer: %w", err)
 	}
-	c.sched.SetConcurrency(n)
+	c.engine.SetConcurrency(n)
 	return nil
 }

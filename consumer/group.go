@@ -6,50 +6,139 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/keyweir/keyweir/internal/checkpoint"
 	"github.com/keyweir/keyweir/internal/client"
+	"github.com/keyweir/keyweir/internal/crash"
+	"github.com/keyweir/keyweir/internal/engine"
+	"github.com/keyweir/keyweir/internal/fetch"
 	"github.com/keyweir/keyweir/internal/sched"
 	"github.com/keyweir/keyweir/rebalance"
 )
 
-// groupWork joins a consumer-group member to the scheduler.
-type groupWork struct {
-	c      *Consumer
-	values context.Context
+// groupSource joins a consumer-group member to the engine. It is the member's
+// [rebalance.Work] and the engine's [engine.Gate].
+type groupSource struct {
+	c       *Consumer
+	member  *rebalance.Member
+	sweeper fetch.Sweeper
+	crashes *crash.Watch
+	values  context.Context // set by run
 }
 
-func (c *Consumer) runGroup(ctx context.Context) error {
-	reader, err := client.New(c.cfg.Cluster, nil) // connects only if a key is parked
+func newGroupSource(c *Consumer) (source, error) {
+	cfg := c.cfg
+	hook, err := timeRebalances(cfg)
+	if err != nil {
+		return nil, err
+	}
+	cfg.Rebalance.OnSettled = hook
+	member, err := rebalance.NewMember(rebalance.Options{
+		Cluster: cfg.Cluster, Group: cfg.Group, GroupTopic: cfg.GroupTopic, Topics: c.topics, Config: cfg.Rebalance,
+		DrainTimeout: cfg.DrainTimeout, Latest: cfg.Start.latest, From: cfg.Start.at, FetchBytes: cfg.BufferBytes / 8,
+	})
+	if err != nil {
+		return nil, err
+	}
+	g := &groupSource{
+		c: c, member: member, sweeper: fetch.Sweeper{Log: c.log, Group: cfg.Group, Budget: cfg.BufferBytes / 8},
+		crashes: crash.New(crash.Config{Commit: member.Commit, SetAlone: c.engine.SetAlone, Round: cfg.Concurrency, Log: c.log}),
+	}
+	c.engine.Gate = g
+	return g, nil
+}
+
+func (g *groupSource) run(ctx context.Context) error {
+	reader, err := client.New(g.c.cfg.Cluster, nil) // connects only if a key is parked
 	if err != nil {
 		return err
 	}
 	defer reader.Close()
-	var reading sync.WaitGroup
-	defer reading.Wait()
+	var sweeping sync.WaitGroup
+	defer sweeping.Wait()
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
-	reading.Go(func() { c.catchUp.Run(life, reader, c.sched) })
-	return c.group.Run(ctx, groupWork{c, ctx})
+	sweeping.Go(func() { g.sweeper.Run(life, reader, g.c.engine.NextWant) })
+	g.values = ctx
+	return g.member.Run(ctx, g)
 }
 
-func (w groupWork) Claim(p rebalance.Partition, from int64, done *rebalance.Checkpoint) (rebalance.Claim, int64) {
-	rt := w.c.routes[p.Topic]
-	partition, from := rt.sched.Open(w.values, p.Index, from, done)
-	return claim{partition, rt}, from
+func (g *groupSource) reflow() { g.member.Reflow() }
+
+func (g *groupSource) readings() []reading[Status] { return groupReadings }
+
+func (g *groupSource) status(s *Status) (joined bool, ends map[rebalance.Partition]int64) {
+	now := g.member.Status()
+	s.CancelledCalls, s.DataLosses = now.Cancelled, now.DataLosses+g.sweeper.DataLosses.Load()
+	s.Rebalances, s.CommitFailures, s.CheckpointOverflows = now.Rebalances, now.CommitFailures, now.Overflows
+	s.RereadBytes = g.sweeper.Bytes.Load()
+	return now.Joined, now.Ends
 }
 
-// claim samples keys as they arrive. By the time they are handled, a hot key is
-// held back to the pace of its handler.
+// Enter checks the lease last, since waiting for a commit takes time.
+func (g *groupSource) Enter(call *sched.Call) (leave func(), ok bool) {
+	leave, ok = g.crashes.Enter(call)
+	if ok && g.member.Live() && (leave == nil || call.Context.Err() == nil) {
+		return leave, true
+	}
+	if leave != nil {
+		leave()
+	}
+	return nil, false
+}
+
+func (g *groupSource) EndsProcess(r *sched.Record) bool { return g.crashes.EndsProcess(r) }
+
+func (g *groupSource) WaitForRoom(ctx context.Context) error {
+	g.c.engine.WaitForWorkers(ctx)
+	return ctx.Err()
+}
+
+func (g *groupSource) Claim(p rebalance.Partition, from int64, done *rebalance.Checkpoint) (rebalance.Claim, int64) {
+	var inherited *checkpoint.Checkpoint
+	var note []byte
+	if done != nil {
+		inherited, note = &checkpoint.Checkpoint{Horizon: done.Horizon, Epoch: done.Epoch, Runs: done.Runs, Keys: done.Keys}, done.Note
+	}
+	g.crashes.Open(sched.Name(p), note)
+	c := &claim{route: g.c.routes[p.Topic], crashes: g.crashes}
+	c.Partition, from = c.route.Open(g.values, sched.Name(p), from, inherited)
+	if inherited != nil && inherited.Offset() < from {
+		c.fed.Do(c.markRunning) // its parked keys get records through sweeps
+	}
+	return c, from
+}
+
+// claim is a [rebalance.LimitedClaim].
 type claim struct {
 	*sched.Partition
-	rt *route
+	route   *engine.Route
+	crashes *crash.Watch
+	fed     sync.Once
 }
 
-func (c claim) Add(records []*kgo.Record) {
-	c.Partition.Add(records)
-	c.rt.keys.Add(records...)
-	for _, r := range records {
-		r.Recycle()
+func (c *claim) markRunning() { c.crashes.Fed(c.Name) }
+
+func (c *claim) Add(records []*kgo.Record) {
+	c.fed.Do(c.markRunning)
+	c.route.Add(c.Partition, records)
+}
+
+func (c *claim) Progress() *rebalance.Checkpoint {
+	done := c.Partition.Progress()
+	if done == nil {
+		return nil
 	}
+	note := c.crashes.Note(c.Name, done.Offset())
+	return &rebalance.Checkpoint{Horizon: done.Horizon, Epoch: done.Epoch, Runs: done.Runs, Keys: done.Keys, Note: note}
 }
 
-func (w groupWork) WaitForRoom(ctx context.Context) error { return w.c.sched.WaitForRoom(ctx) }
+func (c *claim) Drain(ctx context.Context) (cancelled int) {
+	c.fed.Do(func() {}) // records that still arrive will not run
+	defer c.crashes.Drained(c.Name)
+	return c.Partition.Drain(ctx)
+}
+
+func (c *claim) Close() {
+	c.Partition.Close()
+	c.crashes.Close(c.Name)
+}

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/keyweir/keyweir"
+	"github.com/keyweir/keyweir/internal/engine"
 	"github.com/keyweir/keyweir/internal/guard"
 	"github.com/keyweir/keyweir/internal/sched"
 )
@@ -19,38 +20,43 @@ import (
 type Message[K, V any] struct {
 	Key       K    // from the wire
 	Value     V    // zero for a tombstone
-	NoKey     bool // the record has none, as a truncate event has none, and Key is no ID from the wire
+	NoKey     bool // the record has none, like a truncate event, so Key is not from the wire
 	Tombstone bool // the value is null, as distinct from empty
 	Topic     string
 	Partition int32
 	Offset    int64
-	Timestamp time.Time
+	Timestamp time.Time // zero if the record has none
 	Headers   keyweir.Headers
 
 	// Attempt is 1 plus the record's failed calls on this member. In a share
 	// group, each earlier delivery to any member adds 1. In a consumer group it
-	// starts again when the partition moves. [Unavailable] adds nothing.
+	// starts again when the partition moves. [Unavailable] and [Defer] add nothing.
 	Attempt int
 }
 
-// Handler is a topic's handler with its limits, made by [Handle] or [HandleBatch].
-type Handler struct {
-	topic       string
-	err         error // for New to report
-	batch       Batch
-	concurrency int
-	limiter     *rate.Limiter
-	timeout     time.Duration
-
-	// One of these is set. They are where the type parameters end.
-	one      func(ctx context.Context, rt *route, r *sched.Record) error
-	newBatch func(size int) batchCall
+// message returns all of r's message but its key and value. A caller that fills
+// those in itself, unlike a function given a pointer, needs no write barriers.
+func message[K, V any](r *sched.Record, headers keyweir.Headers) Message[K, V] {
+	p := r.Partition()
+	return Message[K, V]{
+		Topic: p.Topic, Partition: p.Index, Offset: r.Offset, Timestamp: engine.Timestamp(r),
+		Headers: headers, NoKey: len(r.Key()) == 0, Tombstone: r.Value() == nil, Attempt: engine.Attempt(r),
+	}
 }
 
-// batchCall collects decoded records and then calls the handler with them.
-type batchCall interface {
-	add(ctx context.Context, rt *route, r *sched.Record) error
-	run(ctx context.Context) error
+// Handler is a topic's handler with its limits, made by [Handle] or [HandleBatch].
+type Handler engine.Handler
+
+func (h Handler) spec() engine.Spec { return engine.Handler(h).Spec() }
+
+// with returns a copy of h with a change, and with the error if that is its first.
+func (h Handler) with(err error, change func(*engine.Spec)) Handler {
+	spec := h.spec()
+	change(&spec)
+	if spec.Err == nil && err != nil {
+		spec.Err = fmt.Errorf("the handler of topic %q: %w", spec.Topic, err)
+	}
+	return Handler(engine.NewHandler(spec))
 }
 
 // Batch limits the records in one call. A batch is handed over when it is full
@@ -68,17 +74,17 @@ type Batch struct {
 
 // Handle makes a handler that gets one record in each call.
 func Handle[K, V any](topic keyweir.Topic[K, V], fn func(context.Context, Message[K, V]) error) Handler {
-	h := newHandler(topic, fn == nil)
-	h.batch.MaxRecords = 1
-	h.one = func(ctx context.Context, rt *route, r *sched.Record) (err error) {
-		defer guard.Recover(&err)
-		m := message[K, V](rt, r)
-		if m.Key, m.Value, err = decode(ctx, &topic, rt, r); err != nil {
-			return err
+	return newHandler(topic, fn == nil).with(nil, func(spec *engine.Spec) {
+		spec.MaxRecords = 1
+		spec.One = func(ctx context.Context, rt *engine.Route, r *sched.Record, headers keyweir.Headers) (err error) {
+			defer guard.Recover(&err)
+			m := message[K, V](r, headers)
+			if m.Key, m.Value, err = engine.Decode(ctx, &topic, rt, r, headers); err == nil {
+				err = fn(ctx, m)
+			}
+			return forEngine(err)
 		}
-		return fn(ctx, m)
-	}
-	return h
+	})
 }
 
 // HandleBatch makes a handler that gets many records in each call.
@@ -88,56 +94,47 @@ func Handle[K, V any](topic keyweir.Topic[K, V], fn func(context.Context, Messag
 // record at fault fails alone. Only such failures count towards
 // [Retry.MaxAttempts], so its neighbours do not become dead letters.
 func HandleBatch[K, V any](topic keyweir.Topic[K, V], batch Batch, fn func(context.Context, []Message[K, V]) error) Handler {
-	h := newHandler(topic, fn == nil)
-	h.batch = Batch{cmp.Or(batch.MaxRecords, 500), cmp.Or(batch.MaxBytes, 1<<20), cmp.Or(batch.MaxWait, 50*time.Millisecond)}
+	err := checkDuration("Batch.MaxWait", batch.MaxWait)
 	if batch.MaxRecords < 0 || batch.MaxBytes < 0 {
-		h.refuse(fmt.Errorf("Batch.MaxRecords is %d and Batch.MaxBytes is %d: neither may be negative", batch.MaxRecords, batch.MaxBytes))
+		err = fmt.Errorf("Batch.MaxRecords is %d and Batch.MaxBytes is %d: neither may be negative", batch.MaxRecords, batch.MaxBytes)
 	}
-	h.refuse(checkDuration("Batch.MaxWait", batch.MaxWait))
-	h.newBatch = func(size int) batchCall {
-		return &typedBatch[K, V]{topic: &topic, fn: fn, messages: make([]Message[K, V], 0, size)}
-	}
-	return h
+	return newHandler(topic, fn == nil).with(err, func(spec *engine.Spec) {
+		spec.MaxRecords, spec.MaxBytes = cmp.Or(batch.MaxRecords, 500), cmp.Or(batch.MaxBytes, 1<<20)
+		spec.MaxWait = cmp.Or(batch.MaxWait, 50*time.Millisecond)
+		spec.NewBatch = func(size int) engine.Batch {
+			return &typedBatch[K, V]{topic: &topic, fn: fn, messages: make([]Message[K, V], 0, size)}
+		}
+	})
 }
 
 func newHandler[K, V any](topic keyweir.Topic[K, V], noFunc bool) Handler {
-	h := Handler{topic: topic.Name(), err: topic.Validate()}
+	var err error
 	if noFunc {
-		h.refuse(errors.New("its function is nil"))
+		err = errors.New("its function is nil")
 	}
-	return h
-}
-
-func (h *Handler) refuse(err error) {
-	if h.err == nil && err != nil {
-		h.err = fmt.Errorf("the handler of topic %q: %w", h.topic, err)
-	}
+	return Handler{}.with(err, func(spec *engine.Spec) { spec.Topic, spec.Err = topic.Name(), topic.Validate() })
 }
 
 // WithConcurrency returns a copy of h that runs at most n calls at once, which
 // leaves the rest of [Config.Concurrency] to other topics.
 func (h Handler) WithConcurrency(n int) Handler {
-	h.refuse(checkConcurrency("WithConcurrency", n))
-	h.concurrency = n
-	return h
+	return h.with(checkConcurrency("WithConcurrency", n), func(spec *engine.Spec) { spec.Concurrency = n })
 }
 
 // WithRateLimit returns a copy of h that takes a token from limiter for each
 // call, retries included. Records wait for tokens without holding a worker. The
 // limiter may be shared by several handlers, and changed while they run.
 func (h Handler) WithRateLimit(limiter *rate.Limiter) Handler {
+	var err error
 	if limiter == nil || limiter.Burst() < 1 && limiter.Limit() != rate.Inf {
-		h.refuse(errors.New("WithRateLimit needs a limiter with a burst of at least 1"))
+		err = errors.New("WithRateLimit needs a limiter with a burst of at least 1")
 	}
-	h.limiter = limiter
-	return h
+	return h.with(err, func(spec *engine.Spec) { spec.Limiter = limiter })
 }
 
 // WithTimeout returns a copy of h with its own [Config.CallTimeout].
 func (h Handler) WithTimeout(timeout time.Duration) Handler {
-	h.refuse(checkDuration("WithTimeout", timeout))
-	h.timeout = timeout
-	return h
+	return h.with(checkDuration("WithTimeout", timeout), func(spec *engine.Spec) { spec.Timeout = timeout })
 }
 
 type typedBatch[K, V any] struct {
@@ -146,16 +143,16 @@ type typedBatch[K, V any] struct {
 	messages []Message[K, V]
 }
 
-func (b *typedBatch[K, V]) add(ctx context.Context, rt *route, r *sched.Record) (err error) {
+func (b *typedBatch[K, V]) Add(ctx context.Context, rt *engine.Route, r *sched.Record, headers keyweir.Headers) (err error) {
 	defer guard.Recover(&err)
-	m := message[K, V](rt, r)
-	if m.Key, m.Value, err = decode(ctx, b.topic, rt, r); err == nil {
+	m := message[K, V](r, headers)
+	if m.Key, m.Value, err = engine.Decode(ctx, b.topic, rt, r, headers); err == nil {
 		b.messages = append(b.messages, m)
 	}
-	return err
+	return forEngine(err)
 }
 
-func (b *typedBatch[K, V]) run(ctx context.Context) (err error) {
+func (b *typedBatch[K, V]) Run(ctx context.Context) (err error) {
 	defer guard.Recover(&err)
-	return sortOut(b.fn(ctx, b.messages), len(b.messages))
+	return batchForEngine(b.fn(ctx, b.messages), len(b.messages))
 }

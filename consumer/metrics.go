@@ -3,6 +3,7 @@ package consumer
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 
@@ -35,7 +36,7 @@ var (
 	}
 	groupReadings = []reading[Status]{
 		{"commit_failures", "{commit}", "Commits that failed.", true, func(s Status) float64 { return float64(s.CommitFailures) }},
-		{"checkpoint_overflows", "{commit}", "Commits whose checkpoint did not fit.", true, func(s Status) float64 { return float64(s.CheckpointOverflows) }},
+		{"checkpoint_overflows", "{commit}", "Commits whose checkpoint could not be stored whole.", true, func(s Status) float64 { return float64(s.CheckpointOverflows) }},
 		{"data_losses", "{event}", "Times that records were found deleted before they were handled.", true, func(s Status) float64 { return float64(s.DataLosses) }},
 		{"reread", "By", "Log bytes fetched again for parked keys.", true, func(s Status) float64 { return float64(s.RereadBytes) }},
 	}
@@ -47,6 +48,7 @@ var (
 	}
 	topicReadings = []reading[TopicStatus]{
 		{"running_calls", "{call}", "Calls that are running.", false, func(t TopicStatus) float64 { return float64(t.Running) }},
+		{"outage", "{outage}", "1 while the handler's retries are paced as probes.", false, func(t TopicStatus) float64 { return oneIf(t.Outage) }},
 		{"retries", "{message}", "Failures that led to another attempt.", true, func(t TopicStatus) float64 { return float64(t.Retries) }},
 		{"dead_letters", "{message}", "Records sent to the dead-letter topic.", true, func(t TopicStatus) float64 { return float64(t.DeadLetters) }},
 		{"dropped", "{message}", "Records given to DeadLetter.Drop.", true, func(t TopicStatus) float64 { return float64(t.Dropped) }},
@@ -57,9 +59,18 @@ var (
 	partitionReadings = []reading[PartitionStatus]{
 		{"lag", "{message}", "Offsets from the oldest unfinished record to the end of the log.", false, func(p PartitionStatus) float64 { return float64(p.Lag) }},
 		{"oldest_age", "s", "The age of the oldest unfinished record.", false, func(p PartitionStatus) float64 { return p.OldestAge.Seconds() }},
+		{"waiting_keys", "{key}", "Keys whose first record has failed or was deferred.", false, func(p PartitionStatus) float64 { return float64(p.WaitingKeys) }},
 		{"parked_keys", "{key}", "Keys whose backlog is left in the log.", false, func(p PartitionStatus) float64 { return float64(p.ParkedKeys) }},
 	}
+	pauseReading = reading[PartitionStatus]{"paused", "{partition}", "1 while a limit has paused the partition's fetching.", false, func(PartitionStatus) float64 { return 1 }}
 )
+
+func oneIf(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
+}
 
 // instruments collects a consumer's observable instruments as they are made.
 type instruments struct {
@@ -95,19 +106,16 @@ func instrument[T any](in *instruments, readings ...reading[T]) func(metric.Obse
 // more, for an exporter that is flushed after Run has returned.
 func (c *Consumer) registerMetrics() (stop func(), err error) {
 	in := &instruments{meter: telemetry.Meter(c.cfg.Cluster)}
-	ofKind := groupReadings
-	if c.queue != nil {
-		ofKind = shareReadings
-	}
-	whole, kind := instrument(in, consumerReadings...), instrument(in, ofKind...)
+	whole, kind := instrument(in, consumerReadings...), instrument(in, c.source.readings()...)
 	byTopic, byPartition := instrument(in, topicReadings...), instrument(in, partitionReadings...)
+	paused := instrument(in, pauseReading)
 	consumed, err := messagingconv.NewClientConsumedMessagesObservable(in.meter)
 	if err := errors.Join(in.err, err); err != nil {
 		return nil, err
 	}
 	group, processed := telemetry.Group(c.cfg.Group), map[string]metric.MeasurementOption{}
 	for topic, rt := range c.routes {
-		processed[topic] = rt.process.Attributes("")
+		processed[topic] = rt.Process().Attributes("")
 	}
 	var running atomic.Pointer[Consumer] // so that the callback does not keep a stopped one in memory
 	running.Store(c)
@@ -130,6 +138,9 @@ func (c *Consumer) registerMetrics() (stop func(), err error) {
 			byTopic(o, t, group, topic)
 			for _, p := range t.Partitions {
 				byPartition(o, p, group, topic, telemetry.Partition(p.Index))
+				if p.PausedBy != "" {
+					paused(o, p, group, topic, telemetry.Partition(p.Index), attribute.String("keyweir.limit", string(p.PausedBy)))
+				}
 			}
 		}
 		return nil
@@ -140,26 +151,21 @@ func (c *Consumer) registerMetrics() (stop func(), err error) {
 	}, err
 }
 
-// makeHistograms returns hook, extended to time rebalances.
-func (c *Consumer) makeHistograms(hook rebalance.Hook) (rebalance.Hook, error) {
-	meter := telemetry.Meter(c.cfg.Cluster)
-	process, err := messagingconv.NewProcessDuration(meter, telemetry.Seconds)
-	if err != nil {
-		return nil, err
-	}
-	c.processDuration = process.Inst()
-	if c.sends, err = telemetry.NewSends(meter); err != nil {
-		return nil, err
-	}
-	rebalances, err := meter.Float64Histogram("keyweir.consumer.rebalance.duration", telemetry.Seconds,
+// timeRebalances returns the OnSettled hook, extended to time rebalances.
+func timeRebalances(cfg Config) (rebalance.Hook, error) {
+	hook := cfg.Rebalance.OnSettled
+	rebalances, err := telemetry.Meter(cfg.Cluster).Float64Histogram("keyweir.consumer.rebalance.duration", telemetry.Seconds,
 		metric.WithUnit("s"), metric.WithDescription("How long this member's part in a rebalance took."))
+	if err != nil {
+		return nil, fmt.Errorf("Cluster.MeterProvider: %w", err)
+	}
 	return func(ctx context.Context, e rebalance.Event) error {
 		if !e.Stopping {
-			rebalances.Record(ctx, e.Elapsed.Seconds(), metric.WithAttributes(telemetry.Group(c.cfg.Group)))
+			rebalances.Record(ctx, e.Elapsed.Seconds(), metric.WithAttributes(telemetry.Group(cfg.Group)))
 		}
 		if hook == nil {
 			return nil
 		}
 		return hook(ctx, e)
-	}, err
+	}, nil
 }

@@ -48,7 +48,7 @@ func (w *world) capCommitMetadata(limit int) {
 	}})
 }
 
-func TestCheckpointThatDoesNotFitStillCommitsAndSkipsNothing(t *testing.T) {
+func TestCheckpointTooLargeForACommitIsHandedOverWhole(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct{ limit, keys int }{{4096, 100_000}, {200, 3000}, {0, 3000}} {
 		t.Run(strconv.Itoa(c.limit), func(t *testing.T) {
@@ -89,12 +89,15 @@ func TestCheckpointThatDoesNotFitStillCommitsAndSkipsNothing(t *testing.T) {
 			if offset, metadata := w.committed(topic, 0); offset != firstHeld || len(metadata) > c.limit || len(metadata) < c.limit/2 {
 				t.Errorf("committed %d with %d bytes of metadata", offset, len(metadata))
 			}
-			if a.Status().CheckpointOverflows == 0 || w.Log.Count("checkpoint did not fit") == 0 {
-				t.Error("the overflow was not both counted and logged")
+			noPointer := c.limit == 0
+			if (a.Status().CheckpointOverflows > 0) != noPointer || (w.Log.Count("checkpoint did not fit") > 0) != noPointer {
+				t.Error("an overflow should be counted and logged if, and only if, the commit has no room for a pointer")
 			}
 
 			w.start(w.config(), raw(topic, func(_ context.Context, m message) error {
-				done[m.Offset].Store(true)
+				if done[m.Offset].Swap(true) && !noPointer {
+					t.Errorf("offset %d was repeated", m.Offset)
+				}
 				return nil
 			}))
 			w.awaitCommit(topic, 0, int64(c.keys))

@@ -402,24 +402,18 @@ func TestRetentionOfAParkedKeysRecordsIsReportedAndItGoesOn(t *testing.T) {
 	})
 }
 
-func TestPastTheLimitOnParkedKeysOnlyThatPartitionPauses(t *testing.T) {
+func TestKeysThatHangOneAfterAnotherAreAllParked(t *testing.T) {
 	overParking(t, func(t *testing.T, w *world) {
-		const limit, each = 16, parkSmall / parkValue
-		s := newParkScene(w, parkSmall, 2)
-		s.write(0, (limit+1)*each, func(i int) string { return fmt.Sprint("stuck-", i/each) })
-		s.write(0, 2*each, func(int) string { return fmt.Sprint("stuck-", limit) })
-		s.send(s.topic, 0, "behind the pause")
+		const keys, each = 17, parkSmall / parkValue
+		s := newParkScene(w, parkSmall, 1)
+		s.write(0, keys*each, func(i int) string { return fmt.Sprint("stuck-", i/each) })
+		s.send(s.topic, 0, "behind them")
 		m := s.run(s.hanging())
-		s.awaitParked(m, limit, 0)
-		stuck, others := s.backlog(1, 10)
-		s.await(others)
-		s.awaitParked(m, limit, 1)
-		if i := slices.IndexFunc(s.messages(), func(m message) bool { return m.Partition == 0 }); i >= 0 {
-			t.Error("the partition with too many stuck keys was read to its end")
-		}
+		s.await(1)
+		s.awaitParked(m, keys)
 		close(s.released)
 		s.finish(m)
-		s.exactlyOnce((limit+3)*each + 1 + stuck + others)
+		s.exactlyOnce(keys*each + 1)
 	})
 }
 

@@ -6,68 +6,103 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/keyweir/keyweir/internal/engine"
 	"github.com/keyweir/keyweir/internal/sched"
 	"github.com/keyweir/keyweir/rebalance"
 	"github.com/keyweir/keyweir/share"
 )
 
-// queueWork joins a share-group member to the scheduler.
-type queueWork struct {
+// queueSource joins a share-group member to the engine. It is the member's [share.Work].
+type queueSource struct {
 	c      *Consumer
-	values context.Context
+	member *share.Member
+	values context.Context // set by run
 
 	mu       sync.Mutex // guards the fields below
-	open     map[rebalance.Partition]*sched.Partition
+	open     map[sched.Name]*sched.Partition
 	draining bool
 }
 
-func (c *Consumer) runQueue(ctx context.Context) error {
-	w := &queueWork{c: c, values: ctx, open: map[rebalance.Partition]*sched.Partition{}}
-	err := c.queue.Run(ctx, w)
-	for _, p := range w.open {
+func newQueueSource(c *Consumer) (source, error) {
+	cfg := c.cfg
+	member, err := share.NewMember(share.Options{
+		Cluster: cfg.Cluster, Group: cfg.Group, Topics: c.topics, Config: *cfg.Share,
+		DrainTimeout: cfg.DrainTimeout, Latest: cfg.Start.latest, BufferBytes: cfg.BufferBytes,
+	})
+	return &queueSource{c: c, member: member, open: map[sched.Name]*sched.Partition{}}, err
+}
+
+func (q *queueSource) run(ctx context.Context) error {
+	q.values = ctx
+	err := q.member.Run(ctx, q)
+	for _, p := range q.open {
 		p.Close()
 	}
 	return err
 }
 
-func (w *queueWork) Capacity(topic string) (records int, outage bool) {
-	return w.c.routes[topic].sched.Capacity()
+// reflow does nothing: the member asks for the capacity by itself.
+func (q *queueSource) reflow() {}
+
+func (q *queueSource) readings() []reading[Status] { return shareReadings }
+
+func (q *queueSource) status(s *Status) (joined bool, ends map[rebalance.Partition]int64) {
+	now := q.member.Status()
+	s.CancelledCalls, s.Held = now.Cancelled, now.Held
+	s.Renewals, s.Redeliveries, s.AckFailures, s.LocksLost = now.Renewals, now.Redeliveries, now.AckFailures, now.LocksLost
+	return now.Joined, nil
 }
 
-func (w *queueWork) Add(d *share.Delivery) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.draining {
+func (q *queueSource) Capacity(topic string) (records int, outage bool) {
+	return q.c.routes[topic].Capacity()
+}
+
+func (q *queueSource) Add(d *share.Delivery) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.draining {
 		return
 	}
-	at := rebalance.Partition{Topic: d.Record.Topic, Index: d.Record.Partition}
-	p := w.open[at]
+	name := sched.Name{Topic: d.Record.Topic, Index: d.Record.Partition}
+	route, p := q.c.routes[name.Topic], q.open[name]
 	if p == nil {
-		p, _ = w.c.routes[at.Topic].sched.Open(w.values, at.Index, -1, nil)
-		w.open[at] = p
+		p, _ = route.Open(q.values, name, -1, nil)
+		q.open[name] = p
 	}
-	w.c.routes[at.Topic].keys.Add(d.Record)
-	p.Push(d.Record, &history{delivery: d, failed: d.Count - 1, blamed: d.Count - 1})
+	earlier := int32(d.Count - 1)
+	route.Push(p, d.Record, ticket{d}, sched.Tries{Failed: earlier, Blamed: earlier})
 }
 
-func (w *queueWork) Rescue(ctx context.Context, d *share.Delivery) error {
+// ticket is a delivery as a [sched.Ticket].
+type ticket struct{ *share.Delivery }
+
+func (t ticket) Settle(result sched.Result) {
+	switch result.Action {
+	case sched.Done:
+		t.Accept()
+	case sched.Retry, sched.Defer:
+		t.Retrying()
+	default:
+	}
+}
+
+func (q *queueSource) Rescue(ctx context.Context, d *share.Delivery) error {
 	r := d.Record
-	return w.c.routes[r.Topic].dispose(ctx, Failure{
-		Err: fmt.Errorf("%d deliveries ended without a result: the record may crash its process, outlast Share.MaxHold, or have been held through restarts or lost connections", d.Count-1),
-		Message: Message[[]byte, []byte]{
-			Key: r.Key, Value: r.Value, Tombstone: r.Value == nil, Headers: r.Headers, Timestamp: r.Timestamp,
-			Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Attempt: d.Count - 1,
-		},
+	return q.c.routes[r.Topic].Dispose(ctx, engine.Letter{
+		Key: r.Key, Value: r.Value, Headers: r.Headers, Timestamp: r.Timestamp,
+		Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Attempts: d.Count - 1,
+		Err: fmt.Errorf("%d deliveries ended without a result: the record may crash its process, outlast Share.MaxHold, "+
+			"or have been held through restarts or lost connections", d.Count-1),
 	})
 }
 
-func (w *queueWork) Drain(ctx context.Context) int {
-	w.mu.Lock()
-	w.draining = true
-	w.mu.Unlock()
+func (q *queueSource) Drain(ctx context.Context) int {
+	q.mu.Lock()
+	q.draining = true
+	q.mu.Unlock()
 	var cancelled atomic.Int64
 	var draining sync.WaitGroup
-	for _, p := range w.open {
+	for _, p := range q.open {
 		draining.Go(func() { cancelled.Add(int64(p.Drain(ctx))) })
 	}
 	draining.Wait()

@@ -6,14 +6,16 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
+	"github.com/keyweir/keyweir/internal/engine"
 )
 
 // Retry is the policy for records whose handler returns an error. Waits double,
 // and each is varied by up to a fifth either way.
 type Retry struct {
 	// MaxAttempts is how many times a record may fail before it becomes a dead
-	// letter. Default: 10, and no limit without [DeadLetter].
+	// letter. A number that is set here counts every failure. Default: 10, not
+	// counting failures in an outage, which is when six or more records have
+	// failed since a call last succeeded; and no limit without [DeadLetter].
 	MaxAttempts int
 
 	// InitialWait comes before the second attempt. Default: 100 ms.
@@ -23,16 +25,18 @@ type Retry struct {
 	MaxWait time.Duration
 }
 
-// maxProbeWait bounds how long an outage's end goes unnoticed.
-const maxProbeWait = 5 * time.Second
-
-func (r Retry) withDefaults(deadLetters bool) Retry {
-	if deadLetters {
-		r.MaxAttempts = cmp.Or(r.MaxAttempts, 10)
-	}
+func (r Retry) withDefaults() Retry {
 	r.MaxWait = cmp.Or(r.MaxWait, max(30*time.Second, r.InitialWait))
 	r.InitialWait = cmp.Or(r.InitialWait, min(100*time.Millisecond, r.MaxWait))
 	return r
+}
+
+func (r Retry) forEngine(deadLetters bool) engine.Retry {
+	policy := engine.Retry{InitialWait: r.InitialWait, MaxWait: r.MaxWait, MaxAttempts: r.MaxAttempts, CountInOutages: r.MaxAttempts > 0}
+	if deadLetters {
+		policy.MaxAttempts = cmp.Or(r.MaxAttempts, 10)
+	}
+	return policy
 }
 
 func (r Retry) validate(deadLetters bool) error {
@@ -45,13 +49,4 @@ func (r Retry) validate(deadLetters bool) error {
 		return fmt.Errorf("Retry.InitialWait is %v, which is more than Retry.MaxWait (%v)", r.InitialWait, r.MaxWait)
 	}
 	return cmp.Or(checkDuration("Retry.MaxWait", r.MaxWait), checkDuration("Retry.InitialWait", r.InitialWait))
-}
-
-// waits never gives up, which backoff's default does after 15 minutes.
-func (r Retry) waits(most time.Duration) backoff.BackOff {
-	most = min(most, r.MaxWait)
-	return backoff.NewExponentialBackOff(
-		backoff.WithInitialInterval(min(r.InitialWait, most)), backoff.WithMaxInterval(most),
-		backoff.WithMultiplier(2), backoff.WithRandomizationFactor(0.2), backoff.WithMaxElapsedTime(0),
-	)
 }

@@ -1,10 +1,13 @@
 package consumer
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
 
+	"github.com/keyweir/keyweir/internal/engine"
+	"github.com/keyweir/keyweir/internal/sched"
 	"github.com/keyweir/keyweir/keying"
 	"github.com/keyweir/keyweir/rebalance"
 )
@@ -62,7 +65,8 @@ type StuckCall struct {
 type TopicStatus struct {
 	Name        string
 	Paused      bool
-	Unavailable bool
+	Unavailable bool // the handler has said so, and no call has succeeded since
+	Outage      bool // several records have failed since the last success, so retries are paced
 	Running     int
 	Finished    int64 // records that the consumer is through with, in any way
 	Retries     int64
@@ -84,52 +88,58 @@ type PartitionStatus struct {
 	// Lag is the offsets from the oldest unfinished record to the end of the
 	// log, or -1 while that is not known.
 	Lag int64
-	// OldestAge is the age of that record by its timestamp, or 0 if there is none.
+	// OldestAge is the age of that record, or 0 if there is none. It counts from the
+	// record's timestamp, or from its fetch if that cannot be when it was written.
 	OldestAge     time.Duration
 	BufferedBytes int64
-	ParkedKeys    int
+	WaitingKeys   int   // whose first record has failed or was deferred
+	ParkedKeys    int   // whose backlog is left in the log
+	PausedBy      Limit // empty while it is being fetched
 }
+
+// Limit is a reason why a partition is not being fetched. Both follow from [Config.BufferBytes].
+type Limit string
+
+// The limits.
+const (
+	LimitBuffer      Limit = "buffer"       // its records fill its share of the buffer
+	LimitWaitingKeys Limit = "waiting_keys" // no more keys can wait
+)
 
 // Status returns a view of the consumer. Its cost grows with the number of
 // partitions and waiting keys, so call it about once a second at most.
 func (c *Consumer) Status() Status {
-	now := c.sched.Status(c.cfg.StuckAfter)
+	now := c.engine.Status(c.cfg.StuckAfter)
 	s := Status{Concurrency: now.Concurrency, Running: now.Running, BufferedBytes: now.Bytes}
 	for _, call := range now.Stuck {
 		s.Stuck = append(s.Stuck, StuckCall(call))
 	}
-	var joined bool
-	var ends map[rebalance.Partition]int64
-	if c.group != nil {
-		g := c.group.Status()
-		joined, ends, s.CancelledCalls, s.DataLosses = g.Joined, g.Ends, g.Cancelled, g.DataLosses+c.catchUp.DataLosses.Load()
-		s.Rebalances, s.CommitFailures, s.CheckpointOverflows, s.RereadBytes = g.Rebalances, g.CommitFailures, g.Overflows, c.catchUp.Bytes.Load()
-	} else {
-		q := c.queue.Status()
-		joined, s.CancelledCalls, s.Held = q.Joined, q.Cancelled, q.Held
-		s.Renewals, s.Redeliveries, s.AckFailures, s.LocksLost = q.Renewals, q.Redeliveries, q.AckFailures, q.LocksLost
-	}
+	joined, ends := c.source.status(&s)
 	for _, topic := range c.topics {
-		s.Topics = append(s.Topics, c.routes[topic].status(ends))
+		s.Topics = append(s.Topics, topicStatus(topic, c.routes[topic], ends))
 	}
 	s.State = s.state(c.phase.Load(), joined)
 	return s
 }
 
-func (rt *route) status(ends map[rebalance.Partition]int64) TopicStatus {
-	now := rt.sched.Status()
+func topicStatus(topic string, rt *engine.Route, ends map[rebalance.Partition]int64) TopicStatus {
+	now := rt.Status()
 	s := TopicStatus{
-		Name: rt.topic, Paused: now.Paused, Unavailable: now.Down, Running: now.Running, Finished: now.Done,
-		Retries: rt.retries.Load(), DeadLetters: rt.deadLetters.Load(), Dropped: rt.dropped.Load(),
+		Name: topic, Paused: now.Paused, Unavailable: now.Unavailable, Outage: now.Outage, Running: now.Running, Finished: now.Done,
+		Retries: rt.Retries.Load(), DeadLetters: rt.DeadLetters.Load(), Dropped: rt.Dropped.Load(),
 	}
 	var lags []int64
-	for _, index := range slices.Sorted(maps.Keys(now.Partitions)) {
-		end, owned := ends[rebalance.Partition{Topic: rt.topic, Index: index}]
+	byIndex := func(a, b sched.Name) int { return cmp.Compare(a.Index, b.Index) }
+	for _, name := range slices.SortedFunc(maps.Keys(now.Partitions), byIndex) {
+		end, owned := ends[rebalance.Partition(name)]
 		if !owned {
 			continue
 		}
-		p := now.Partitions[index].Status()
-		status := PartitionStatus{Index: index, Lag: -1, BufferedBytes: p.Bytes, ParkedKeys: p.Parked}
+		p := now.Partitions[name].Status()
+		status := PartitionStatus{
+			Index: name.Index, Lag: -1, BufferedBytes: p.Bytes, WaitingKeys: p.Waiting, ParkedKeys: p.Parked,
+			PausedBy: Limit(engine.PauseText[now.Partitions[name].Paused()]),
+		}
 		if end == 0 || end > 0 && p.Lowest >= 0 {
 			status.Lag = max(0, end-max(0, p.Lowest))
 		}
@@ -138,7 +148,7 @@ func (rt *route) status(ends map[rebalance.Partition]int64) TopicStatus {
 		}
 		s.Partitions, lags = append(s.Partitions, status), append(lags, status.Lag)
 	}
-	s.LagSkew, s.HottestKeyShare = keying.Skew(lags), rt.keys.HottestShare()
+	s.LagSkew, s.HottestKeyShare = keying.Skew(lags), rt.Keys.HottestShare()
 	return s
 }
 

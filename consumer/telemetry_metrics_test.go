@@ -163,7 +163,7 @@ func TestCommitFailuresAndOverflowsAreCounted(t *testing.T) {
 	for i := range keys {
 		keys[i] = fmt.Sprint(random.IntN(2) == 0, i)
 	}
-	w.capCommitMetadata(200)
+	w.capCommitMetadata(20)
 	w.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Err: kerr.GroupAuthorizationFailed})
 	w.send(topic, 0, keys...)
 	w.start(cfg, raw(topic, func(_ context.Context, m message) error {

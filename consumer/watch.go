@@ -33,9 +33,9 @@ func (c *Consumer) notice(now time.Time, status Status) {
 		worst := slices.MaxFunc(t.Partitions, func(a, b PartitionStatus) int { return cmp.Compare(a.Lag, b.Lag) })
 		// A member with one partition has nothing to compare it with, but can see a hot key.
 		skewed := worst.Lag >= skewedLag && (t.LagSkew >= skewedRatio || t.HottestKeyShare >= 0.5)
-		if rt := c.routes[t.Name]; rt.skew.Observe(now, skewed) {
-			rt.log.Warn("lag has been skewed for a minute: unless a record is stuck, "+telemetry.SkewRemedy,
-				"partition", worst.Index, "lag", worst.Lag, "skew", t.LagSkew, "hottest_key_share", t.HottestKeyShare)
+		if c.skew[t.Name].Observe(now, skewed) {
+			c.log.Warn("lag has been skewed for a minute: unless a record is stuck, "+telemetry.SkewRemedy,
+				"topic", t.Name, "partition", worst.Index, "lag", worst.Lag, "skew", t.LagSkew, "hottest_key_share", t.HottestKeyShare)
 		}
 	}
 }

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/keyweir/keyweir/consumer"
-	"github.com/keyweir/keyweir/internal/probe"
+	"github.com/keyweir/keyweir/internal/engine"
+	"github.com/keyweir/keyweir/internal/sched"
 )
 
 // Outcome is what a consumer does with a record after a call.
@@ -18,6 +20,7 @@ const (
 	Retry       Outcome = "retry"       // it failed or panicked, which spends an attempt
 	Permanent   Outcome = "permanent"   // it gave up, and the record is a dead letter
 	Unavailable Outcome = "unavailable" // a dependency is down, and no attempt is spent
+	Deferred    Outcome = "deferred"    // it said "not yet", which spends no attempt
 	Skipped     Outcome = "skipped"     // the codec passed over it, and the handler did not run
 	Undecodable Outcome = "undecodable" // it is a dead letter, and the handler did not run
 )
@@ -25,9 +28,11 @@ const (
 // Result is the result of [Call].
 type Result struct {
 	Outcome Outcome
-	// Err is the handler's or the codec's error, and nil for Done and Skipped.
+	// Err is the handler's or the codec's error, and nil for Done, Deferred and Skipped.
 	// With [errors.As], a [consumer.RetryAfterError] gives the wait asked for.
 	Err error
+	// Wait is the time given to [consumer.Defer].
+	Wait time.Duration
 }
 
 // Call runs the handler once on the record, with no broker, through a consumer's
@@ -42,22 +47,24 @@ func Call(t testing.TB, handler consumer.Handler, record Record) Result {
 	}
 	ctx, cancel := context.WithTimeoutCause(t.Context(), patience, errPatience)
 	defer cancel()
-	v, err := probe.Run(ctx, handler, wire)
+	result, err := engine.Try(ctx, engine.Handler(handler).Spec(), wire)
 	if err != nil {
 		t.Fatalf("keyweirtest: %v", err)
 	}
-	result := Result{Outcome: Unavailable, Err: v.Err}
+	cause := engine.Plain(result.Err)
 	switch {
-	case v.Dead && errors.Is(v.Err, consumer.ErrUndecodable):
-		result.Outcome = Undecodable
-	case v.Dead:
-		result.Outcome = Permanent
-	case v.Skipped:
-		result.Outcome = Skipped
-	case v.Done:
-		result.Outcome = Done
-	case v.Retried:
-		result.Outcome = Retry
+	case errors.Is(cause, engine.ErrSkipped):
+		return Result{Outcome: Skipped}
+	case result.Action == sched.Done:
+		return Result{Outcome: Done}
+	case result.Action == sched.Defer:
+		return Result{Outcome: Deferred, Wait: result.Wait}
+	case result.Action == sched.Retry && result.Tries.Failed == 0:
+		return Result{Outcome: Unavailable, Err: cause}
+	case result.Action == sched.Retry:
+		return Result{Outcome: Retry, Err: cause}
+	case errors.Is(cause, consumer.ErrUndecodable):
+		return Result{Outcome: Undecodable, Err: cause}
 	}
-	return result
+	return Result{Outcome: Permanent, Err: cause}
 }

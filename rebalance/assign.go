@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/keyweir/keyweir/internal/checkpoint"
+	"github.com/keyweir/keyweir/internal/fetch"
 	"github.com/keyweir/keyweir/internal/lifecycle"
 )
 
@@ -108,10 +109,11 @@ func (s *session) takeOn(ctx context.Context, offsets map[string]map[int32]kgo.O
 
 	// A poll under way may hold records from an earlier assignment of the same
 	// partition, further on in the log. Taken as new, they would hide a gap.
-	s.mu.Lock()
-	interrupt := s.interrupt
-	s.mu.Unlock()
-	interrupt()
+	restarting := make([]fetch.Partition, len(added))
+	for i, p := range added {
+		restarting[i] = fetch.Partition(p)
+	}
+	s.reader.Interrupt(restarting...)
 
 	for p, start := range starts {
 		offsets[p.Topic][p.Index] = s.hold(p, start)
@@ -152,7 +154,7 @@ func (s *session) arrivals(offsets map[string]map[int32]kgo.Offset) ([]Partition
 // start is where a newly assigned partition begins.
 type start struct {
 	position
-	done     *Checkpoint
+	done     *checkpoint.Checkpoint
 	end      int64
 	logStart int64 // looked up only if there is no commit
 }
@@ -161,6 +163,8 @@ type start struct {
 func (s *session) plan(ctx context.Context, added []Partition, commits map[Partition]position) map[Partition]*start {
 	starts := map[Partition]*start{}
 	claimsMore := map[string]bool{}
+	reading, stopReading := context.WithTimeout(ctx, wholeReadTimeout)
+	defer stopReading()
 	for _, p := range added {
 		st := &start{position: position{offset: -1, epoch: -1}, end: -1, logStart: -1}
 		starts[p] = st
@@ -176,7 +180,13 @@ func (s *session) plan(ctx context.Context, added []Partition, commits map[Parti
 		}
 		st.position = commit
 		if done != nil && !otherCluster {
-			if st.done = done; done.Horizon > commit.offset {
+			st.done = done
+			if whole, err := s.readWhole(reading, done); err == nil {
+				st.done = whole
+			} else {
+				s.log.Warn("cannot read the whole checkpoint, so some finished records will be repeated", "partition", p, "error", err)
+			}
+			if st.done.Horizon > commit.offset {
 				claimsMore[p.Topic] = true
 			}
 		}
@@ -234,6 +244,9 @@ func (s *session) hold(p Partition, st *start) kgo.Offset {
 	if epoch >= 0 {
 		h.epochs = []epochRun{{epoch, st.offset - 1, st.offset - 1}}
 	}
+	if st.done != nil && st.done.Notes != nil {
+		h.whole.at = st.done.Notes.Whole
+	}
 	if st.done != nil {
 		// With this epoch the client checks that the log still reaches the
 		// offset to read from, however far above the commit that is.
@@ -242,7 +255,7 @@ func (s *session) hold(p Partition, st *start) kgo.Offset {
 			h.unproven = st.done.Horizon
 		}
 	}
-	h.claim, h.next = s.work.Claim(p, st.offset, st.done)
+	h.claim, h.next = s.work.Claim(p, st.offset, outer(st.done))
 	s.mu.Lock()
 	s.owned[p] = h
 	delete(s.pending, p)

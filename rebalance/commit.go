@@ -24,28 +24,35 @@ type commit struct {
 	position
 	topicID  [16]byte
 	holding  *holding
-	overflow bool
-	stored   bool // the broker already has it, so sending it only renews it
+	log      checkpoint.Log
+	overflow error // why the checkpoint could not be stored whole
+	kept     bool  // it repeats the last commit's progress, because it is too soon for a new whole copy
+	stored   bool  // the broker already has it, so sending it only renews it
 	err      error
 }
 
 func (s *session) commitPeriodically() {
 	client.Every(s.life, s.cfg.CommitInterval, func() {
-		ctx, cancel := context.WithTimeout(s.life, requestTimeout)
-		defer cancel()
-		commits, err := s.commit(ctx, func() []*commit {
-			commits := s.positions(s.holdings(func(h *holding) bool { return !h.leaving }))
-			return slices.DeleteFunc(commits, func(c *commit) bool { return c.stored })
-		})
-		if err != nil && s.life.Err() == nil && !midRebalance(err) {
+		if err := s.commitChanges(s.life); err != nil && s.life.Err() == nil && !midRebalance(err) {
 			s.commitLog.Do(func() { s.log.Warn("a commit failed; trying again", "error", err) })
 		}
-		for _, c := range commits {
-			if c.overflow {
-				s.overflowLog.Do(func() { s.logOverflow(c) })
-			}
-		}
 	})
+}
+
+// commitChanges commits what has changed in the partitions that stay.
+func (s *session) commitChanges(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	commits, err := s.commit(ctx, func() []*commit {
+		commits := s.positions(ctx, s.holdings(func(h *holding) bool { return !h.leaving }), false)
+		return slices.DeleteFunc(commits, func(c *commit) bool { return c.stored })
+	})
+	for _, c := range commits {
+		if c.overflow != nil {
+			s.overflowLog.Do(func() { s.logOverflow(c) })
+		}
+	}
+	return err
 }
 
 // commitFinally tries until the commit succeeds, cannot, or runs out of time.
@@ -55,20 +62,19 @@ func (s *session) commitFinally(holdings []*holding) (map[Partition]int64, error
 	defer cancel()
 	var failure error
 	for began, wait := time.Now(), 10*time.Millisecond; ; wait = min(2*wait, 500*time.Millisecond) {
-		commits, err := s.commit(ctx, func() []*commit { return s.positions(holdings) })
+		commits, err := s.commit(ctx, func() []*commit { return s.positions(ctx, holdings, true) })
 		if err != nil && onlyRenewalsFailed(commits) && (refused(err) || time.Since(began) > time.Second) {
 			s.log.Warn("could not renew unchanged commits, so their retention counts from the last renewal", "error", err)
 			err = nil
 		}
-		if topicGone(err) && time.Since(began) > time.Second { // and not just news to the coordinator
+		// A coordinator may not know a new topic yet, so wait a second before believing that it is gone.
+		if topicGone(err) && time.Since(began) > time.Second {
 			err = nil
 		}
-		if failure = cmp.Or(err, failure); err == nil {
-			for _, h := range holdings {
-				if h.tenure.Err() != nil { // and so was left out
-					err = errors.Join(ErrLost, failure)
-				}
-			}
+		failure = cmp.Or(err, failure)
+		// A partition that was lost meanwhile is left out of the request, which then succeeds.
+		if err == nil && slices.ContainsFunc(holdings, func(h *holding) bool { return h.tenure.Err() != nil }) {
+			err = errors.Join(ErrLost, failure)
 		}
 		if err == nil || ctx.Err() != nil || errors.Is(err, ErrLost) || refused(err) {
 			committed := map[Partition]int64{}
@@ -76,7 +82,7 @@ func (s *session) commitFinally(holdings []*holding) (map[Partition]int64, error
 				if c.err == nil || c.stored {
 					committed[c.Partition] = c.offset
 				}
-				if c.overflow {
+				if c.overflow != nil {
 					s.logOverflow(c)
 				}
 			}
@@ -105,8 +111,8 @@ func midRebalance(err error) bool {
 }
 
 func (s *session) logOverflow(c *commit) {
-	s.log.Warn("the checkpoint did not fit in the commit, so the next owner would repeat some finished records: "+
-		"find out why so many keys are waiting", "partition", c.Partition, "limit", s.metadataLimit.Load())
+	s.log.Warn("the checkpoint did not fit in the commit and could not be stored apart, so the next owner would repeat some finished records",
+		"partition", c.Partition, "limit", s.metadataLimit.Load(), "error", c.overflow)
 }
 
 // commit sends the commits that choose returns, and returns the first error.
@@ -125,55 +131,66 @@ func (s *session) commit(ctx context.Context, choose func() []*commit) ([]*commi
 		memberID, generation := s.cl.GroupMetadata()
 		commits := choose()
 		s.send(ctx, memberID, generation, commits)
-		if tooLarge, err := s.settle(commits); !tooLarge {
+		tooLarge, err := s.settle(commits)
+		for _, c := range commits {
+			if c.err == nil {
+				s.dropObsolete(c)
+			}
+		}
+		if !tooLarge {
 			return commits, err
 		}
 	}
 }
 
 // positions returns what to commit for each partition that is still ours.
-func (s *session) positions(holdings []*holding) []*commit {
+func (s *session) positions(ctx context.Context, holdings []*holding, final bool) []*commit {
 	var commits []*commit
 	for _, h := range holdings {
-		if c := s.positionOf(h); c != nil {
-			commits = append(commits, c)
+		progress := s.progressOf(h, h.claim.Progress().inner())
+		s.mu.Lock()
+		c, topic := h.lastCommit(), h.topic
+		s.mu.Unlock()
+		if h.tenure.Err() != nil || progress == nil && c.offset < 0 {
+			continue
 		}
+		commits = append(commits, c)
+		if progress == nil {
+			continue
+		}
+		c.position, c.log = position{offset: progress.Offset(), epoch: -1}, checkpoint.LogOf(topic.ClusterID, topic.ID)
+		s.encode(ctx, c, progress, final)
+		s.mu.Lock()
+		if h.rewindTo < 0 && !c.kept {
+			c.epoch = h.epochBefore(c.offset)
+		}
+		c.stored = c.position == h.committed && !h.inDoubt
+		s.mu.Unlock()
 	}
 	return commits
 }
 
-func (s *session) positionOf(h *holding) *commit {
-	progress := h.claim.Progress()
-	s.mu.Lock()
-	rewindTo, unproven, logStart, topic, last := h.rewindTo, h.unproven, h.logStart, h.topic, h.lastCommit()
-	s.mu.Unlock()
-	switch {
-	case h.tenure.Err() != nil:
-		return nil
-	case rewindTo >= 0 && progress == nil:
-		progress = &Checkpoint{Horizon: rewindTo, Epoch: -1}
-	case rewindTo >= 0:
-		progress = &Checkpoint{Horizon: min(rewindTo, progress.Offset()), Epoch: -1}
-	case unproven > 0, progress == nil && last.offset >= 0:
-		return last
-	case progress == nil && logStart >= 0:
-		// With no commit, a member that starts at the latest record would skip
-		// whatever is written between this member's stop and its own start.
-		progress = &Checkpoint{Horizon: logStart, Epoch: -1}
-	case progress == nil:
-		return nil
-	}
-	c := &commit{Partition: h.Partition, topicID: topic.ID, holding: h, position: position{offset: progress.Offset(), epoch: -1}}
-	progress.Notes = &checkpoint.Notes{}
-	var whole bool
-	c.metadata, whole = checkpoint.Encode(progress, checkpoint.LogOf(topic.ClusterID, topic.ID), int(s.metadataLimit.Load()))
+// progressOf corrects a claim's progress by what the member knows of the log. It
+// returns nil if the last commit should stand.
+func (s *session) progressOf(h *holding, claimed *checkpoint.Checkpoint) *checkpoint.Checkpoint {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if rewindTo < 0 {
-		c.epoch = h.epochBefore(c.offset)
+	at := func(offset int64) *checkpoint.Checkpoint {
+		return &checkpoint.Checkpoint{Horizon: offset, Epoch: -1, Notes: &checkpoint.Notes{}}
 	}
-	c.overflow, c.stored = !whole, c.position == h.committed && !h.inDoubt
-	return c
+	switch {
+	case h.rewindTo >= 0 && claimed == nil:
+		return at(h.rewindTo)
+	case h.rewindTo >= 0:
+		return at(min(h.rewindTo, claimed.Offset()))
+	case h.unproven > 0:
+		return nil
+	case claimed == nil && h.committed.offset < 0 && h.logStart >= 0:
+		// With no commit, a member that starts at the latest record would skip
+		// whatever is written between this member's stop and its own start.
+		return at(h.logStart)
+	}
+	return claimed
 }
 
 // send sets each commit's err.
@@ -229,7 +246,7 @@ func (s *session) settle(commits []*commit) (tooLarge bool, err error) {
 		switch {
 		case c.err == nil:
 			c.holding.committed, c.holding.committedAt, c.holding.inDoubt = c.position, time.Now(), false
-			if c.overflow && !c.stored {
+			if c.overflow != nil && !c.stored {
 				s.counts.overflows.Add(1)
 			}
 		case errors.Is(c.err, kerr.OffsetMetadataTooLarge) && c.metadata != "":

@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/keyweir/keyweir/internal/checkpoint"
 	"github.com/keyweir/keyweir/internal/client"
 )
 
@@ -34,6 +35,10 @@ type holding struct {
 	committed   position
 	committedAt time.Time // zero for an inherited commit, whose age is unknown
 	inDoubt     bool      // a later commit failed, but may have been stored all the same
+
+	// Guarded by session.committer.
+	whole    wholeCopy
+	obsolete []checkpoint.Pointer // earlier copies, which a commit may still point to
 }
 
 // lastCommit returns the last confirmed commit, to be sent again as it is. It

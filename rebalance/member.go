@@ -18,6 +18,7 @@ import (
 	"github.com/keyweir/keyweir/internal/checkpoint"
 	"github.com/keyweir/keyweir/internal/client"
 	"github.com/keyweir/keyweir/internal/lifecycle"
+	"github.com/keyweir/keyweir/internal/overflow"
 )
 
 // Options describe a [Member]. Cluster, Group and Topics are required.
@@ -39,6 +40,11 @@ type Options struct {
 	// FetchBytes is about how much one round of fetches takes once decoded.
 	// Default: 8 MiB.
 	FetchBytes int64
+
+	// GroupTopic names the group's own topic, which holds the checkpoints that are
+	// too large for a commit. It is created when it is first needed.
+	// Default: "keyweir." and the group's name.
+	GroupTopic string
 }
 
 // Member is one member of a consumer group.
@@ -48,7 +54,7 @@ type Member struct {
 	log      *slog.Logger
 	born     time.Time
 	lease    atomic.Int64 // until when, since born, the group cannot have evicted it
-	reflow   chan struct{}
+	overflow overflow.Store
 	hookTurn chan struct{} // held until a hook has returned, however late
 	hookLate atomic.Bool   // a hook has run out of time
 	current  atomic.Pointer[session]
@@ -85,7 +91,8 @@ func NewMember(opts Options) (*Member, error) {
 	}
 	m := &Member{
 		opts: opts, cfg: cfg, log: client.Logger(opts.Cluster).With("group", opts.Group), born: time.Now(),
-		reflow: make(chan struct{}, 1), hookTurn: make(chan struct{}, 1),
+		overflow: overflow.Store{Cluster: opts.Cluster, Group: opts.Group, Topic: opts.GroupTopic},
+		hookTurn: make(chan struct{}, 1),
 	}
 	m.metadataLimit.Store(checkpoint.MaxSize)
 	return m, nil
@@ -104,6 +111,7 @@ func (m *Member) Run(ctx context.Context, work Work) error {
 		return err
 	}
 	defer admin.Close()
+	defer m.overflow.Close()
 	start := func(ctx context.Context) error {
 		m.work, m.admin = work, admin
 		return m.prepare(ctx)
@@ -136,7 +144,20 @@ func (m *Member) topic(name string) client.Topic {
 
 // Reflow makes the member ask its claims again whether they are full. It does
 // not block.
-func (m *Member) Reflow() { lifecycle.Signal(m.reflow) }
+func (m *Member) Reflow() {
+	if s := m.current.Load(); s != nil {
+		s.reader.Reflow()
+	}
+}
+
+// Commit commits the progress of the partitions that the member is not handing
+// over, without waiting for [Config.CommitInterval].
+func (m *Member) Commit(ctx context.Context) error {
+	if s := m.current.Load(); s != nil {
+		return s.commitChanges(ctx)
+	}
+	return errors.New("the member has not joined its group")
+}
 
 // Status is a member's state, with counts since it started.
 type Status struct {

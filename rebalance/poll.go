@@ -8,67 +8,79 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/keyweir/keyweir/internal/client"
+	"github.com/keyweir/keyweir/internal/fetch"
 	"github.com/keyweir/keyweir/internal/lifecycle"
-	"github.com/keyweir/keyweir/internal/replay"
 )
 
-// poll moves records from the client to the claims. It does not use
-// BlockRebalanceOnPoll, which would starve the partitions that stay for as long
-// as a drain takes.
-func (s *session) poll() {
-	brokers := 1
-	s.cl.UpdateFetchMaxBytes(s.size.Next(brokers), client.MaxPartitionFetch) // NewClient lowers the second to the first
-	for s.life.Err() == nil {
-		ctx, cancel := context.WithCancel(s.life)
-		dispatched := make(chan struct{})
-		s.mu.Lock()
-		s.interrupt = func() { cancel(); <-dispatched }
-		s.mu.Unlock()
-		filled := false
-		if s.work.WaitForRoom(ctx) == nil {
-			fetches := s.cl.PollFetches(ctx)
-			brokers = max(brokers, min(len(fetches), len(s.cl.DiscoveredBrokers())))
-			s.cl.UpdateFetchMaxBytes(s.size.Next(brokers), client.MaxPartitionFetch)
-			for _, fetch := range fetches {
-				for _, t := range fetch.Topics {
-					for _, p := range t.Partitions {
-						filled = s.dispatch(t.Topic, t.TopicID, p) || filled
-					}
-				}
-			}
-		}
-		s.skipEmptied()
-		cancel()
-		close(dispatched)
-		if filled { // followFlow would get to it too, but perhaps many fetches later
-			s.applyPauses()
-		}
-	}
+// claims is the [fetch.Owner] that hands a session's records to its claims. The
+// client does not use BlockRebalanceOnPoll, which would starve the partitions that
+// stay for as long as a drain takes.
+type claims struct{ *session }
+
+func (s *session) holding(p fetch.Partition) *holding {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.owned[Partition(p)]
 }
 
-// dispatch reports whether the partition's claim is now full.
-func (s *session) dispatch(topic string, topicID [16]byte, fetched kgo.FetchPartition) (full bool) {
-	p := Partition{topic, fetched.Partition}
-	s.mu.Lock()
-	h := s.owned[p]
-	s.mu.Unlock()
-	if h != nil && len(fetched.Records) > 0 {
-		if topicID != h.topicID && topicID != [16]byte{} && h.topicID != [16]byte{} {
-			s.recreated(topic, topicID)
-		} else if s.accept(h, fetched) {
-			for _, r := range fetched.Records {
-				if replay.PassOver(r, s.opts.Group) {
-					r.Attrs = kgo.NewRecordAttrs(kgo.RecordAttrsOpts{Control: true})
-				}
-			}
-			h.claim.Add(fetched.Records)
-			full = h.claim.Full()
+func (s claims) BeforePoll(ctx context.Context) error {
+	s.skipEmptied()
+	return s.work.WaitForRoom(ctx)
+}
+
+func (s claims) Take(p fetch.Partition, topicID [16]byte, fetched kgo.FetchPartition) (full bool) {
+	h := s.holding(p)
+	switch {
+	case h == nil:
+	case topicID != h.topicID && topicID != [16]byte{} && h.topicID != [16]byte{}:
+		s.recreated(p.Topic, topicID)
+	case s.accept(h, fetched):
+		h.claim.Add(fetched.Records)
+		return h.claim.Full()
+	}
+	return false
+}
+
+func (s claims) Refuses(p fetch.Partition) bool {
+	h := s.holding(p)
+	if h == nil {
+		return false
+	}
+	limited, ok := h.claim.(LimitedClaim)
+	return ok && limited.Overdrawn()
+}
+
+func (s claims) ToPause() map[fetch.Partition]bool {
+	pause := map[fetch.Partition]bool{}
+	staying := s.holdings(func(h *holding) bool {
+		pause[fetch.Partition(h.Partition)] = h.leaving
+		return !h.leaving
+	})
+	for _, h := range staying {
+		pause[fetch.Partition(h.Partition)] = h.claim.Full()
+	}
+	return pause
+}
+
+func (s claims) Failed(p fetch.Partition, err error) {
+	var (
+		loss  *kgo.ErrDataLoss
+		group *kgo.ErrGroupSession
+	)
+	switch {
+	case errors.Is(err, context.Canceled), errors.Is(err, kgo.ErrClientClosed), errors.As(err, &group), s.ending.Err() != nil:
+	case errors.As(err, &loss):
+		if h := s.holding(p); h != nil {
+			s.truncated(h, max(0, loss.ResetTo))
 		}
+	default:
+		if errors.Is(err, kerr.UnknownTopicID) {
+			lifecycle.Signal(s.recheck)
+		}
+		s.fetchLog.Do(func() {
+			s.log.Error("cannot fetch", "partition", Partition(p), "error", client.TopicError(p.Topic, err))
+		})
 	}
-	if fetched.Err != nil {
-		s.fetchFailed(p, h, fetched.Err)
-	}
-	return full
 }
 
 // accept reports whether the records continue what the holding has read.
@@ -92,66 +104,4 @@ func (s *session) accept(h *holding, fetched kgo.FetchPartition) bool {
 		s.trimmed(h, next, min(first, fetched.LogStartOffset))
 	}
 	return ok
-}
-
-func (s *session) fetchFailed(p Partition, h *holding, err error) {
-	var (
-		loss  *kgo.ErrDataLoss
-		group *kgo.ErrGroupSession
-	)
-	switch {
-	case errors.Is(err, context.Canceled), errors.Is(err, kgo.ErrClientClosed), errors.As(err, &group), s.ending.Err() != nil:
-	case errors.As(err, &loss):
-		if h != nil {
-			s.truncated(h, max(0, loss.ResetTo))
-		}
-	default:
-		if errors.Is(err, kerr.UnknownTopicID) {
-			lifecycle.Signal(s.recheck)
-		}
-		s.fetchLog.Do(func() { s.log.Error("cannot fetch", "partition", p, "error", client.TopicError(p.Topic, err)) })
-	}
-}
-
-func (s *session) followFlow() {
-	for {
-		select {
-		case <-s.life.Done():
-			return
-		case <-s.reflow:
-			s.applyPauses()
-		}
-	}
-}
-
-// applyPauses pauses exactly the partitions that are full or leaving. A pause
-// outlives its assignment in franz-go, so those that have left are resumed.
-func (s *session) applyPauses() {
-	s.flowMu.Lock()
-	defer s.flowMu.Unlock()
-	want := map[Partition]bool{}
-	for _, h := range s.holdings(func(h *holding) bool {
-		want[h.Partition] = h.leaving
-		return !h.leaving
-	}) {
-		want[h.Partition] = h.claim.Full()
-	}
-	pause, resume := map[string][]int32{}, map[string][]int32{}
-	for p, paused := range want {
-		if paused && !s.paused[p] {
-			pause[p.Topic] = append(pause[p.Topic], p.Index)
-		}
-	}
-	for p, paused := range s.paused {
-		if paused && !want[p] {
-			resume[p.Topic] = append(resume[p.Topic], p.Index)
-		}
-	}
-	s.paused = want
-	if len(pause) > 0 {
-		s.cl.PauseFetchPartitions(pause)
-	}
-	if len(resume) > 0 {
-		s.cl.ResumeFetchPartitions(resume)
-	}
 }

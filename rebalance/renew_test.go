@@ -18,7 +18,8 @@ import (
 // inherit commits done as an earlier member would have, and returns the metadata.
 func (g *group) inherit(done *rebalance.Checkpoint, topic client.Topic) string {
 	g.t.Helper()
-	metadata, _ := checkpoint.Encode(done, checkpoint.LogOf(topic.ClusterID, topic.ID), checkpoint.MaxSize)
+	metadata, _ := checkpoint.Encode(&checkpoint.Checkpoint{Horizon: done.Horizon, Epoch: done.Epoch, Runs: done.Runs},
+		 checkpoint.LogOf(topic.ClusterID, topic.ID), checkpoint.MaxSize)
 	var offsets kadm.Offsets
 	offsets.Add(kadm.Offset{Topic: g.topic, At: done.Offset(), LeaderEpoch: -1, Metadata: metadata})
 	if err := g.Admin.CommitAllOffsets(testkafka.Context(g.t), g.name, offsets); err != nil {

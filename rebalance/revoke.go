@@ -92,8 +92,10 @@ func (s *session) release(holdings []*holding) {
 	var committed map[Partition]int64
 	if len(kept) > 0 {
 		e := event(kept)
-		for _, c := range s.positions(kept) {
-			e.Offsets[c.Partition] = c.offset
+		for _, h := range kept {
+			if offset := s.offsetOf(h); offset >= 0 {
+				e.Offsets[h.Partition] = offset
+			}
 		}
 		s.runHook("OnRevoked", s.cfg.OnRevoked, e)
 		committed = s.handOverProgress(kept)
@@ -162,4 +164,14 @@ func (s *session) handOverProgress(holdings []*holding) map[Partition]int64 {
 		s.log.Warn("the commit on revoke failed, so work since the one before will be repeated", "error", err)
 	}
 	return committed
+}
+
+// offsetOf returns the offset that a commit would have now, or -1.
+func (s *session) offsetOf(h *holding) int64 {
+	if progress := s.progressOf(h, h.claim.Progress().inner()); progress != nil {
+		return progress.Offset()
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return h.committed.offset
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/keyweir/keyweir/internal/client"
+	"github.com/keyweir/keyweir/internal/fetch"
 )
 
 const (
@@ -37,12 +38,13 @@ type session struct {
 	recheck   chan struct{} // signals doubt about a topic
 	committer chan struct{} // held while committing
 	assigning sync.Mutex    // held while partitions are taken on
-	size      client.FetchSize
+	reader    *fetch.Reader
+
+	// The last failure to write a whole checkpoint. Guarded by committer.
+	wholeErr      error
+	wholeFailedAt time.Time
 
 	fetchLog, groupLog, commitLog, overflowLog, watchLog rate.Sometimes
-
-	flowMu sync.Mutex // guards paused
-	paused map[Partition]bool
 
 	mu        sync.Mutex // guards the fields below, and those of each holding
 	owned     map[Partition]*holding
@@ -55,15 +57,15 @@ type session struct {
 	answered  time.Duration      // since born
 	offered   int64              // the lease that this answer gives, if it was no refusal
 	emptied   map[*holding]int64 // partitions whose log now starts and ends at this offset
-	interrupt func()             // ends the poll under way and waits for its dispatch
 }
 
 func (m *Member) runSession() error {
 	s := &session{
-		Member: m, ready: make(chan struct{}), size: client.FetchSize{Budget: m.opts.FetchBytes},
+		Member: m, ready: make(chan struct{}),
 		contact: make(chan struct{}, 1), recheck: make(chan struct{}, 1), committer: make(chan struct{}, 1),
-		owned: map[Partition]*holding{}, pending: map[Partition]bool{}, paused: map[Partition]bool{}, interrupt: func() {},
+		owned: map[Partition]*holding{}, pending: map[Partition]bool{},
 	}
+	s.reader = fetch.NewReader(claims{s}, m.opts.Group, m.opts.FetchBytes)
 	for _, log := range []*rate.Sometimes{&s.fetchLog, &s.groupLog, &s.commitLog, &s.overflowLog, &s.watchLog} {
 		log.Interval = 15 * time.Second
 	}
@@ -85,7 +87,8 @@ func (m *Member) runSession() error {
 	close(s.ready)
 	m.current.Store(s)
 	var loops sync.WaitGroup
-	for _, loop := range []func(){s.poll, s.followFlow, s.commitPeriodically, s.renewCommits, s.watchLease, s.beatWhileJoining, s.watchTopics} {
+	loops.Go(func() { s.reader.Run(s.life, cl) })
+	for _, loop := range []func(){s.commitPeriodically, s.renewCommits, s.watchLease, s.beatWhileJoining, s.watchTopics} {
 		loops.Go(loop)
 	}
 
@@ -104,20 +107,12 @@ func (m *Member) runSession() error {
 }
 
 func (s *session) clientOptions(ctx context.Context) []kgo.Opt {
-	return append(s.cfg.clientOptions(),
+	return append(append(s.cfg.clientOptions(), s.reader.Options(s.admin)...),
 		kgo.WithContext(ctx),
 		kgo.ConsumerGroup(s.opts.Group),
 		kgo.ConsumeTopics(s.opts.Topics...),
 		kgo.DisableAutoCommit(),
-		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
-		kgo.KeepControlRecords(), // or a topic that ends in a marker would show lag for ever
-		kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()),
-		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
-		kgo.FetchMaxBytes(s.size.Next(1)),
-		kgo.FetchMaxPartitionBytes(client.MaxPartitionFetch),
-		kgo.MaxConcurrentFetches(-1),
-		kgo.WithPools(new(client.RecordPool)),
-		kgo.WithHooks(&s.size, clientHooks{s}),
+		kgo.WithHooks(clientHooks{s}),
 		kgo.OnPartitionsAssigned(s.onAssigned),
 		kgo.OnOffsetsFetched(s.onOffsetsFetched),
 		kgo.AdjustFetchOffsetsFn(s.takeOn),

@@ -80,10 +80,9 @@ func (s *session) noteBounds(starts, ends kadm.ListedOffsets) {
 		}
 	}
 	s.emptied = emptied
-	interrupt := s.interrupt
 	s.mu.Unlock()
 	if len(emptied) > 0 {
-		interrupt()
+		s.reader.Interrupt()
 	}
 }
 

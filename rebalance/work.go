@@ -4,8 +4,6 @@ import (
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-
-	"github.com/keyweir/keyweir/internal/checkpoint"
 )
 
 // Work is what a [Member] gives its partitions to.
@@ -42,13 +40,12 @@ type Claim interface {
 	Close()
 }
 
-// Checkpoint is a partition's progress. It has these fields and methods:
-//
-//	Horizon int64            // one past the highest finished offset
-//	Epoch   int32            // the highest leader epoch read, or -1
-//	HoldOffset(offset int64) // marks a record below Horizon as unfinished
-//	Normalize()              // must follow the last HoldOffset
-//
-// Work that finishes records in log order sets only the fields, and may ignore
-// the checkpoint that it is given, at the cost of repeats.
-type Checkpoint = checkpoint.Checkpoint
+// LimitedClaim is a [Claim] with a hard limit on memory. The fetch that is under way
+// when a claim becomes full still reaches Add, unless the claim refuses it.
+type LimitedClaim interface {
+	Claim
+
+	// Overdrawn reports whether fetched records must be dropped, and fetched again
+	// once the claim is no longer full. It may be true only while Full is.
+	Overdrawn() bool
+}

@@ -29,7 +29,7 @@ type Checkpoint struct {
 }
 
 // Run is the offsets from From up to, but not including, To.
-type Run struct{ From, To int64 }
+type Run = struct{ From, To int64 }
 
 // HoldOffset marks one record as unfinished.
 func (c *Checkpoint) HoldOffset(offset int64) {

@@ -50,6 +50,20 @@ type entry struct {
 // bytes. If c does not fit, its horizon is lowered and whole is false: finished
 // records above the new horizon will be repeated. c must be normalized.
 func Encode(c *Checkpoint, log Log, limit int) (metadata string, whole bool) {
+	raw, whole := marshal(c, log, encoding.DecodedLen(max(0, min(limit, MaxSize)-len(prefix))))
+	if raw == nil {
+		return "", whole
+	}
+	return prefix + encoding.EncodeToString(raw), whole
+}
+
+// Marshal returns the bytes that Encode would put in base64, with no limit on their size.
+func Marshal(c *Checkpoint, log Log) []byte {
+	raw, _ := marshal(c, log, math.MaxInt)
+	return raw
+}
+
+func marshal(c *Checkpoint, log Log, limit int) (raw []byte, whole bool) {
 	offset := c.Offset()
 	entries := make([]entry, 0, len(c.Runs)+len(c.Keys))
 	for _, run := range c.Runs {
@@ -79,9 +93,9 @@ func Encode(c *Checkpoint, log Log, limit int) (metadata string, whole bool) {
 		}
 		return b
 	}
-	room := encoding.DecodedLen(max(0, min(limit, MaxSize)-len(prefix))) - len(notes(header(c.Horizon), offset, c.Horizon)) - crc32.Size
+	room := limit - len(notes(header(c.Horizon), offset, c.Horizon)) - crc32.Size
 	if room < 0 {
-		return "", offset == c.Horizon
+		return nil, offset == c.Horizon
 	}
 	var body []byte
 	horizon, previous := c.Horizon, offset
@@ -93,9 +107,8 @@ func Encode(c *Checkpoint, log Log, limit int) (metadata string, whole bool) {
 		}
 		body, previous = longer, e.from
 	}
-	raw := notes(append(header(horizon), body...), previous, horizon)
-	raw = binary.BigEndian.AppendUint32(raw, crc32.ChecksumIEEE(raw))
-	return prefix + encoding.EncodeToString(raw), horizon == c.Horizon
+	raw = notes(append(header(horizon), body...), previous, horizon)
+	return binary.BigEndian.AppendUint32(raw, crc32.ChecksumIEEE(raw)), horizon == c.Horizon
 }
 
 func (e entry) append(b []byte, previous int64) []byte {
@@ -122,8 +135,16 @@ func Decode(metadata string, offset int64) (*Checkpoint, Log) {
 		return nil, Log{}
 	}
 	raw, err := encoding.DecodeString(text)
+	if err != nil {
+		return nil, Log{}
+	}
+	return Unmarshal(raw, offset)
+}
+
+// Unmarshal is Decode for the bytes from Marshal.
+func Unmarshal(raw []byte, offset int64) (*Checkpoint, Log) {
 	const logSize = 12
-	if err != nil || len(raw) < logSize+crc32.Size {
+	if len(raw) < logSize+crc32.Size {
 		return nil, Log{}
 	}
 	raw, sum := raw[:len(raw)-crc32.Size], raw[len(raw)-crc32.Size:]

@@ -85,7 +85,7 @@ func options(c keyweir.Cluster, defaults []kgo.Opt) ([]kgo.Opt, error) {
 	opts := slices.Concat([]kgo.Opt{
 		kgo.ClientID("keyweir"),
 		kgo.WithLogger(logAdapter{Logger(c)}),
-		kgo.FetchMaxBytes(maxFetch),
+		kgo.FetchMaxBytes(MaxFetch),
 		kgo.MetadataMinAge(ages.least),
 		kgo.MetadataMaxAge(ages.most),
 	}, defaults, c.Options, []kgo.Opt{kgo.SeedBrokers(seeds...)})
@@ -153,7 +153,7 @@ func refusal(name, advice string) error {
 func probe(seeds []string, opts ...kgo.Opt) (*kgo.Client, error) {
 	cl, err := kgo.NewClient(slices.Concat([]kgo.Opt{
 		kgo.SeedBrokers(seeds...),
-		kgo.FetchMaxBytes(maxFetch),
+		kgo.FetchMaxBytes(MaxFetch),
 		kgo.FetchMaxPartitionBytes(MaxPartitionFetch),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()),

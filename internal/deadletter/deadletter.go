@@ -37,6 +37,9 @@ const (
 	writeTimeout = 10 * time.Second
 )
 
+// ErrUnsent matches the failures of letters that never left for a broker.
+var ErrUnsent = errors.New("not sent")
+
 // Letter is a record that cannot succeed.
 type Letter struct {
 	Key, Value []byte
@@ -44,6 +47,7 @@ type Letter struct {
 	Topic      string
 	Partition  int32
 	Offset     int64
+	Timestamp  time.Time
 	Group      string
 	Attempts   int
 	Err        error
@@ -131,7 +135,7 @@ func (w *Writer) Close() { w.cl.Swap(nil).Close() }
 func (w *Writer) Write(ctx context.Context, l Letter) error {
 	cl := w.cl.Load()
 	if cl == nil {
-		return kgo.ErrClientClosed
+		return fmt.Errorf("%w: %w", ErrUnsent, kgo.ErrClientClosed)
 	}
 	w.alone.RLock()
 	err := w.send(ctx, cl, l)
@@ -145,7 +149,8 @@ func (w *Writer) Write(ctx context.Context, l Letter) error {
 	case err == nil:
 		return nil
 	case tooLarge(err):
-		return fmt.Errorf("topic %q is too small for a record of %d bytes and its headers: raise the topic's max.message.bytes: %w", w.topic, len(l.Key)+len(l.Value), err)
+		return fmt.Errorf("topic %q is too small for a record of %d bytes and its headers: "+
+			"raise the topic's max.message.bytes, or kgo.BrokerMaxWriteBytes if it is set: %w", w.topic, len(l.Key)+len(l.Value), err)
 	case errors.Is(err, kerr.UnknownTopicID), errors.Is(err, kerr.ClusterAuthorizationFailed):
 		w.replace(cl)
 	}
@@ -171,7 +176,7 @@ func tooLarge(err error) bool {
 
 func (w *Writer) send(ctx context.Context, cl *kgo.Client, l Letter) error {
 	if ctx.Err() != nil {
-		return context.Cause(ctx)
+		return fmt.Errorf("%w: %w", ErrUnsent, context.Cause(ctx))
 	}
 	result := make(chan error, 1)
 	// The record gets the present time, so that retention does not take an old

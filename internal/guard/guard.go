@@ -48,3 +48,16 @@ func Text(err error, limit int) string {
 	}
 	return strings.ToValidUTF8(text, "?")
 }
+
+// Apart calls fn on a goroutine of its own and waits for it, so that neither a
+// panic nor [runtime.Goexit] reaches the caller.
+func Apart(fn func() error) error {
+	result := make(chan error)
+	go func() {
+		err := errors.New("it called runtime.Goexit")
+		defer func() { result <- err }()
+		defer Recover(&err)
+		err = fn()
+	}()
+	return <-result
+}

@@ -6,127 +6,216 @@ import (
 	"time"
 )
 
-// Full reports whether the partition's source should stop fetching for it.
-func (p *Partition) Full() bool { return p.full.Load() }
-
-// breather is how long fetching waits for workers that have plenty to do.
-const breather = 20 * time.Millisecond
-
-// WaitForRoom blocks while the whole buffer is in use. Partitions fill up well
-// before that, so only fetches that overshoot get it there.
+// The budget is shared out like this:
 //
-// It also waits a moment while the workers are far behind. With quick handlers
-// that keeps partitions from filling, and each pause would waste a fetch.
-func (s *Scheduler) WaitForRoom(ctx context.Context) error {
-	var rested <-chan time.Time
-	for patient := true; ; {
-		s.mu.Lock()
-		room := s.bytes < s.budget && (!patient || !slices.ContainsFunc(s.routes, (*Route).behind))
-		s.mu.Unlock()
-		if room {
-			return nil
-		}
-		if rested == nil {
-			rested = time.After(breather)
-		}
+//   - Three quarters are a pool. A partition may hold as much as is still free of
+//     it, and so may a route, so those that are blocked never take it all.
+//   - An eighth is split evenly among the partitions, as a floor.
+//   - An eighth is the reserve for records that sweeps have read back.
+//
+// Waiting keys are paid for from the pool, up to half of the budget.
+
+// PauseReason says which limit a partition has reached.
+type PauseReason int32
+
+// The reasons.
+const (
+	NotPaused   PauseReason = iota
+	BufferFull              // its records fill its allowance
+	TooManyKeys             // waiting keys fill their half of the budget
+)
+
+// Paused returns why the partition's source should not fetch for it.
+func (p *Partition) Paused() PauseReason { return PauseReason(p.paused.Load()) }
+
+// Full reports whether the partition's source should stop fetching for it.
+func (p *Partition) Full() bool { return p.Paused() != NotPaused }
+
+// Overdrawn reports whether even records that have already been fetched should
+// be dropped. Short of that, a full partition takes them, to save fetching twice.
+func (p *Partition) Overdrawn() bool {
+	if !p.Full() {
+		return false
+	}
+	p.route.s.mu.Lock()
+	defer p.route.s.mu.Unlock()
+	return p.route.overdrawn()
+}
+
+func (rt *Route) overdrawn() bool {
+	s := rt.s
+	return s.bytes >= s.cfg.Budget || len(s.routes) > 1 && rt.bytes >= s.cfg.Budget/2
+}
+
+// WaitForWorkers waits a moment while the workers are far behind and no partition
+// is full. With quick handlers that keeps partitions from filling, and each pause
+// would waste a fetch.
+func (s *Scheduler) WaitForWorkers(ctx context.Context) {
+	s.mu.Lock()
+	behind := s.full == 0 && slices.ContainsFunc(s.routes, (*Route).farBehind)
+	select {
+	case <-s.caughtUp:
+	default:
+	}
+	s.mu.Unlock()
+	if behind {
 		select {
-		case <-s.roomy:
-		case <-rested:
-			patient = false
+		case <-s.caughtUp:
+		case <-time.After(20 * time.Millisecond):
 		case <-ctx.Done():
-			return ctx.Err()
 		}
 	}
 }
 
-func (rt *Route) behind() bool {
-	return rt.unseen > rt.s.budget/16 && !rt.paused && !rt.down && rt.Limiter == nil
+func (rt *Route) farBehind() bool {
+	return rt.unseen > rt.s.cfg.Budget/16 && !rt.paused && rt.health.state != down && rt.Limiter == nil
 }
 
 func (rt *Route) seen(bytes int64) {
-	if rt.unseen -= bytes; rt.unseen <= rt.s.budget/16 && rt.unseen+bytes > rt.s.budget/16 {
-		signal(rt.s.roomy)
+	mark := rt.s.cfg.Budget / 16
+	if rt.unseen > mark && rt.unseen-bytes <= mark {
+		signal(rt.s.caughtUp)
 	}
+	rt.unseen -= bytes
 }
 
 func (p *Partition) charge(bytes int64) {
-	s := p.route.s
 	p.bytes += bytes
-	if p.route.bytes += bytes; p.route.bytes == 0 {
-		p.route.down = false // there is nothing left to probe with
-	}
-	if s.bytes += bytes; s.bytes < s.budget && s.bytes-bytes >= s.budget {
-		signal(s.roomy)
-	}
+	p.route.bytes += bytes
+	p.route.s.bytes += bytes
+	p.route.forgetOutageIfEmpty()
 }
 
-// release forgets a record that is in no queue.
+// release forgets a record that is in no chain.
 func (p *Partition) release(r *Record) {
-	bytes := recordSize
-	if r.segment.held--; r.segment.held == 0 {
-		bytes += r.segment.size()
+	p.leaveReserve(r)
+	p.charge(-recordSize - r.leaveSegment())
+	if r.Ticket != nil || r.output != nil {
+		r.Ticket, r.output = nil, nil
 	}
-	p.charge(-bytes)
-	if r.State != nil || r.headers != nil {
-		r.State, r.headers = nil, nil
-	}
-	r.Done, r.segment = false, nil
+	r.Tries, r.done, r.segment = Tries{}, false, nil
 	p.route.s.records.put(r, maxSpares)
 }
 
-// allowance is what one partition may hold. Three quarters of the budget are a
-// pool, of which a partition may hold as much as is still free, so that blocked
-// partitions never take it all. An eighth is split evenly as a floor, and an
-// eighth is for parked keys.
-func (s *Scheduler) allowance() int64 {
-	return max(s.budget/8/int64(max(s.partitions, 1)), s.budget/4*3-s.bytes, 2)
+// leaveSegment returns the bytes that are freed.
+func (r *Record) leaveSegment() int64 {
+	r.segment.held--
+	if r.segment.held == 0 {
+		return r.segment.size()
+	}
+	return 0
+}
+
+// count charges for a chain that may last.
+func (p *Partition) count(c *chain) {
+	if !c.counted {
+		c.counted = true
+		p.addKeys(1)
+	}
+}
+
+func (p *Partition) uncount() {
+	p.addKeys(-1)
+	p.route.forgetOutageIfEmpty()
+	if p.Paused() == TooManyKeys {
+		p.updatePause()
+	}
+}
+
+func (p *Partition) addKeys(n int) {
+	s := p.route.s
+	p.keys += n
+	p.route.keys += n
+	s.keys += n
+	s.bytes += int64(n) * keyCost
+}
+
+// MaxWaitingKeys returns how many keys can wait within a budget.
+func MaxWaitingKeys(budget int64) int { return int(budget / 2 / keyCost) }
+
+// tooManyKeys spares a partition that has few, so that others cannot stop it.
+func (p *Partition) tooManyKeys() bool {
+	if p.keys == 0 {
+		return false
+	}
+	s := p.route.s
+	most := MaxWaitingKeys(s.cfg.Budget)
+	return s.keys >= most && p.keys > most/4/s.partitions && p.canPark()
+}
+
+// allowance is what the partition may hold.
+func (p *Partition) allowance() int64 {
+	s := p.route.s
+	free := s.cfg.Budget/4*3 - s.bytes
+	if len(s.routes) > 1 {
+		free -= p.route.bytes - p.bytes
+	}
+	return max(s.cfg.Budget/8/int64(max(s.partitions, 1)), free, 2)
 }
 
 // holding is what counts against the partition's allowance.
-func (p *Partition) holding() int64 {
-	bytes := p.bytes
-	for _, c := range p.parked {
-		bytes -= c.bytes
-	}
-	return bytes
-}
+func (p *Partition) holding() int64 { return p.bytes - p.sweep.bytes }
 
-func (p *Partition) hasReady() bool { return p.inbox.head != nil || len(p.ready) > 0 }
+func (p *Partition) hasFreshWork() bool { return p.inbox.head != nil || len(p.ready) > 0 }
 
-// reflow decides whether the partition is full. Each pause throws away a fetch
-// that is under way, so a full partition stays so until it has drained by half
-// or has run out of ready work.
-func (p *Partition) reflow() {
+// updatePause decides whether the partition is full. Each pause throws away a
+// fetch that is under way, so a full partition stays so until it has drained by
+// half or has run out of fresh work.
+func (p *Partition) updatePause() {
 	rt, s := p.route, p.route.s
-	holding, allowance := p.holding(), s.allowance()
-	was := p.full.Load()
-	full := holding >= allowance
-	if was {
-		full = holding >= allowance/2 || holding > p.fullAt/2 && p.hasReady()
-	} else if holding >= allowance/2 {
-		s.crowded = true
-	}
-	// A topic that cannot start calls must not fill the buffer one batch for
-	// each of its partitions, while other topics need it.
-	if n := int64(len(s.routes)); !full && n > 1 && s.bytes >= s.budget/2 && rt.bytes >= s.budget/2/n {
-		full = rt.ready() && rt.held()
-	}
-	if full != was {
-		p.fullAt = holding
-		p.full.Store(full)
-		s.onFlow()
+	holding, allowance := p.holding(), p.allowance()
+	s.crowded = s.crowded || holding >= allowance/2
+	switch was := p.Paused(); {
+	case p.closed:
+	case p.tooManyKeys():
+		p.setPause(TooManyKeys)
+	case holding >= allowance:
+		p.setPause(BufferFull)
+	case was == BufferFull && (holding >= allowance/2 || holding > p.pausedAt/2 && p.hasFreshWork()):
+	case rt.overdrawn() && rt.bytes >= s.cfg.Budget/2/int64(len(s.routes)) && rt.last != nil:
+		// The route has records that it cannot start yet. One more batch for each
+		// of its many partitions would take the buffer from other routes.
+		p.setPause(BufferFull)
+	default:
+		p.setPause(NotPaused)
 	}
 }
 
-// reflow catches up with changes that one partition makes for the others.
-func (s *Scheduler) reflow() {
+func (p *Partition) setPause(reason PauseReason) {
+	s, was := p.route.s, p.Paused()
+	if reason == was {
+		return
+	}
+	p.pausedAt = p.holding()
+	p.paused.Store(int32(reason))
+	if was == NotPaused {
+		s.full++
+	} else if reason == NotPaused {
+		s.full--
+	}
+	if was == TooManyKeys && !p.closed {
+		p.route.offer(p)
+	}
+	s.cfg.OnFlow()
+}
+
+// reviewBuffer catches up with time, and with changes that one partition makes
+// for the others.
+func (s *Scheduler) reviewBuffer() {
 	for _, rt := range s.routes {
 		for _, p := range rt.parts {
-			p.reflow()
-			s.crowded = s.crowded || p.full.Load()
+			p.unreviewed = s.cfg.Budget // so that parking looks again: a call may have become slow
+			p.parkBlockedKeys()
+			p.updatePause()
+			if p.inbox.head != nil && !p.halted {
+				rt.offer(p)
+			}
 		}
 	}
-	if s.crowded {
+	if len(s.sweeping) > 0 {
+		signal(s.sweepWanted)
+	}
+	if s.crowded || s.anyReady() {
 		s.wake()
 	}
 }

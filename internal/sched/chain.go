@@ -1,121 +1,109 @@
 package sched
 
 import (
-	"iter"
-	"math/bits"
-	"math/rand/v2"
-	"time"
+	"cmp"
+	"unsafe"
 )
 
-// chain is the unfinished records of one key that workers have looked at. It
-// is in exactly one place: a call, its partition's ready heap, or neither while
-// it is haunted, or parked and empty.
+// chainState says where a chain is. [Partition.place] moves a chain on when it
+// leaves a state, and removes it when it has no unfinished record.
+//
+//	inCall    -> waiting (Retry, Defer), held (Hold), or placed
+//	writing   -> waiting (Retry), or placed
+//	waiting   -> placed, at its time
+//	ready     -> inCall; placed, if its records were parked meanwhile
+//	inLog     -> placed, when a sweep has brought a record
+//	afterCall -> placed, when the old call returns
+//	placed    =  afterCall, inLog, writing or ready, whichever applies first
+type chainState uint8
+
+const (
+	inCall    chainState = iota // in a call that is forming or running
+	ready                       // in a lane, until a worker is free
+	waiting                     // in the heap of due times
+	writing                     // its first record's output is queued or being written
+	inLog                       // all its records are parked
+	held                        // its first record cannot succeed and has nowhere to go
+	afterCall                   // a call from an earlier assignment still runs for its key
+)
+
+// delay is why a chain's first record did not finish when it last ran.
+type delay uint8
+
+const (
+	notDelayed delay = iota
+	deferred
+	failed
+)
+
+// chain is one key's unfinished records that workers have looked at: some in
+// memory and, if it is parked, the later ones in the log.
 type chain struct {
-	queue
-	id    uint64
-	part  *Partition
-	count int
-	bytes int64
+	head, tail *Record
+	bytes      int64
+	id         uint64
+	part       *Partition
+	link       *chain // in a table bucket
 
-	call    *Call   // the forming, running or waiting call that holds it
-	taken   *Record // its last record in that call
-	wait    time.Duration
-	haunted bool // a call from an earlier assignment still runs for this key
-	parked  *parking
+	call  *Call   // while it is inCall
+	taken *Record // its last record in that call
 
-	link *chain // in a table bucket
+	// The key's records from logFrom to logLast are unfinished and not in memory.
+	logFrom, logLast int64
+	// These are of its first record, while that is parked.
+	tries     Tries
+	writtenAt int64
+
+	holder  int32 // 1 plus its index in Partition.holders, or 0
+	state   chainState
+	delay   delay
+	sweep   sweepState
+	parked  bool
+	counted bool // against the budget, as it is from its first wait or parking on
 }
 
-func (c *chain) add(r *Record) {
+// keyCost is what a counted chain takes, with its places in a table and a heap.
+const keyCost = int64(unsafe.Sizeof(chain{})) + 40
+
+func (c *chain) push(r *Record) {
 	set(&r.chain, c)
-	c.push(r)
-	c.count++
+	if c.head == nil {
+		c.head = r
+	} else {
+		c.tail.next = r
+	}
+	c.tail = r
 	c.bytes += r.size()
 }
 
-// first returns the offset of the chain's first unfinished record.
+func (c *chain) pop() *Record {
+	r := c.head
+	c.head = r.next
+	if c.head == nil {
+		c.tail = nil
+	} else {
+		r.next = nil
+	}
+	c.bytes -= r.size()
+	return r
+}
+
+// first returns the offset from which the key's records are unfinished.
 func (c *chain) first() int64 {
-	if c.head != nil {
+	switch {
+	case c.head != nil:
 		return c.head.Offset
+	case c.sweep == following:
+		return max(c.logFrom, min(c.part.sweep.at, c.logLast))
 	}
-	return c.parked.from
+	return c.logFrom
 }
 
-// table finds a partition's chains by id. Most chains last for one record, and
-// a Go map made that insert and delete the largest cost of a record.
-type table struct {
-	buckets []*chain
-	mix     uint64 // odd and random, so that chosen keys cannot crowd a bucket
-	shift   int
-	count   int
-}
+// inUse returns the last record that must stay in memory while the chain is busy.
+func (c *chain) inUse() *Record { return cmp.Or(c.taken, c.head) }
 
-const minBuckets = 16
-
-func (t *table) bucket(id uint64) **chain { return &t.buckets[id*t.mix>>t.shift] }
-
-func (t *table) get(id uint64) *chain {
-	c := *t.bucket(id)
-	for c != nil && c.id != id {
-		c = c.link
-	}
-	return c
-}
-
-func (t *table) insert(c *chain) {
-	if t.count >= len(t.buckets) {
-		t.resize(4 * len(t.buckets))
-	}
-	b := t.bucket(c.id)
-	set(&c.link, *b)
-	*b = c
-	t.count++
-}
-
-func (t *table) remove(c *chain) {
-	b := t.bucket(c.id)
-	for *b != c {
-		b = &(*b).link
-	}
-	*b = c.link
-	if t.count--; len(t.buckets) > 1024 && t.count < len(t.buckets)/16 {
-		t.resize(len(t.buckets) / 4)
-	}
-}
-
-func (t *table) resize(buckets int) {
-	old := *t
-	*t = table{buckets: make([]*chain, buckets), mix: rand.Uint64() | 1, shift: 64 - bits.TrailingZeros(uint(buckets))}
-	for c := range old.all() {
-		t.insert(c)
-	}
-}
-
-func (t *table) all() iter.Seq[*chain] {
-	return func(yield func(*chain) bool) {
-		for _, c := range t.buckets {
-			for c != nil {
-				next := c.link
-				if !yield(c) {
-					return
-				}
-				c = next
-			}
-		}
-	}
-}
-
-// oldest is a [container/heap] of chains by the offset of their head.
-type oldest []*chain
-
-func (h oldest) Len() int           { return len(h) }
-func (h oldest) Less(i, j int) bool { return h[i].head.Offset < h[j].head.Offset }
-func (h oldest) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
-func (h *oldest) Push(c any)        { *h = append(*h, c.(*chain)) }
-
-func (h *oldest) Pop() any {
-	last := len(*h) - 1
-	c := (*h)[last]
-	(*h)[last], *h = nil, (*h)[:last]
-	return c
+// holdsSwept reports whether the chain has records in the sweep's reserve. They
+// come first, or straight after a record that it kept while it waited.
+func (c *chain) holdsSwept() bool {
+	return c.head != nil && (c.head.swept || c.head.next != nil && c.head.next.swept)
 }

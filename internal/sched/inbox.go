@@ -2,82 +2,68 @@ package sched
 
 import (
 	"encoding/binary"
+	"slices"
 	"unsafe"
-
-	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 // Fetched records are copied into segments, because one record of a fetch would
 // pin the whole response. A segment holds no pointers to its records, so a deep
 // backlog costs the garbage collector nothing and is read in memory order. It is
 // counted whole while any of its records is held, and is small so that a record
-// that waits long pins little.
+// that waits pins little.
 
 const (
 	segmentBytes = 4096
+	segmentSize  = int64(unsafe.Sizeof(segment{}))
 	// A packed record starts with its offset, timestamp and chain, in 8 bytes
 	// each, and the lengths of its key, its value and all its data, in 4.
 	prefixSize = 36
 )
 
 type segment struct {
-	data  []byte
-	read  int32 // how much of data has left the inbox
-	held  int32 // records not yet released
-	state any   // of its only record
-	next  *segment
+	data    []byte
+	read    int32 // how much of data has left the inbox
+	held    int32 // records not yet released
+	fetched int64 // Unix milliseconds
+	lent    *lent // of its only record, if that was pushed
+	next    *segment
 }
 
-func (g *segment) size() int64 { return int64(unsafe.Sizeof(segment{})) + int64(cap(g.data)) }
+// lent is what a pushed record starts with.
+type lent struct {
+	ticket Ticket
+	tries  Tries
+}
+
+func (g *segment) size() int64 { return segmentSize + int64(cap(g.data)) }
 
 // inbox is a list of packed records, first in, first out.
 type inbox struct {
 	head, tail *segment
 }
 
-// packedSize is how many bytes src takes in a segment.
-func packedSize(src *kgo.Record) int {
-	n := prefixSize + len(src.Key) + len(src.Value)
-	if len(src.Headers) > 0 {
-		n += 4
-		for _, h := range src.Headers {
-			n += 8 + len(h.Key) + len(h.Value)
-		}
-	}
-	return n
-}
-
-// pack copies the first of rest to the end of the inbox. The others only tell
-// how large a new segment should be.
-func (in *inbox) pack(rest []*kgo.Record, id uint64) {
-	src := rest[0]
-	n := packedSize(src)
+// pack copies a record to the end of the inbox. A new segment gets room for the
+// number of records that are still to come, this one included.
+func (in *inbox) pack(src *Input, id uint64, toCome int, now int64) {
+	n := prefixSize + len(src.Key) + len(src.Value) + len(src.Headers)
 	g := in.tail
 	if g == nil || len(g.data)+n > cap(g.data) {
 		size := n
-		if n <= segmentBytes/2 {
-			size = min(segmentBytes, n*len(rest)*9/8)
+		if n <= segmentBytes/2 && toCome > 1 {
+			size = min(segmentBytes, n*toCome*9/8)
 		}
-		g = &segment{data: make([]byte, 0, size)}
+		g = &segment{data: slices.Grow([]byte(nil), size), fetched: now} // Grow rounds up to what is really allocated
 		in.join(inbox{g, g})
 	}
 	b := g.data[len(g.data) : len(g.data)+n]
 	g.data, g.held = g.data[:len(g.data)+n], g.held+1
 	binary.LittleEndian.PutUint64(b, uint64(src.Offset))
-	binary.LittleEndian.PutUint64(b[8:], uint64(src.Timestamp.UnixMilli()))
+	binary.LittleEndian.PutUint64(b[8:], uint64(src.Millis))
 	binary.LittleEndian.PutUint64(b[16:], id)
 	binary.LittleEndian.PutUint32(b[24:], lengthOrNull(src.Key))
 	binary.LittleEndian.PutUint32(b[28:], lengthOrNull(src.Value))
 	binary.LittleEndian.PutUint32(b[32:], uint32(n-prefixSize))
-	b = append(append(b[:prefixSize], src.Key...), src.Value...)
-	if len(src.Headers) > 0 {
-		b = binary.LittleEndian.AppendUint32(b, uint32(len(src.Headers)))
-	}
-	for _, h := range src.Headers {
-		b = binary.LittleEndian.AppendUint32(b, uint32(len(h.Key)))
-		b = binary.LittleEndian.AppendUint32(b, lengthOrNull(h.Value))
-		b = append(append(b, h.Key...), h.Value...)
-	}
+	_ = append(append(append(b[:prefixSize], src.Key...), src.Value...), src.Headers...)
 }
 
 func lengthOrNull(b []byte) uint32 {
@@ -97,12 +83,14 @@ func (in *inbox) join(more inbox) {
 	}
 }
 
-// bytes is what the inbox's records will take once workers have looked at them.
-func (in *inbox) bytes() (bytes int64) {
+// measure returns the unread bytes of the inbox's records, and what they will
+// take once workers have looked at them.
+func (in *inbox) measure() (packed, bytes int64) {
 	for g := in.head; g != nil; g = g.next {
+		packed += int64(len(g.data)) - int64(g.read)
 		bytes += g.size() + int64(g.held)*recordSize
 	}
-	return bytes
+	return packed, bytes
 }
 
 // first returns the offset and timestamp of the first record. There must be one.
@@ -120,12 +108,22 @@ func (in *inbox) unpack(r *Record) {
 	r.keyLen, r.valueLen = int32(binary.LittleEndian.Uint32(b[24:])), int32(binary.LittleEndian.Uint32(b[28:]))
 	r.from = g.read + prefixSize
 	r.to = r.from + int32(binary.LittleEndian.Uint32(b[32:]))
-	if r.segment, g.read = g, r.to; g.state != nil {
-		r.State = g.state
+	r.segment, g.read = g, r.to
+	if g.lent != nil {
+		r.Ticket, r.Tries = g.lent.ticket, g.lent.tries
 	}
 	if int(g.read) == len(g.data) {
-		if in.head, g.next = g.next, nil; in.head == nil {
+		in.head, g.next = g.next, nil
+		if in.head == nil {
 			in.tail = nil
 		}
 	}
+}
+
+// copyAlone gives r a copy of src in a segment of its own, and returns that segment's size.
+func (r *Record) copyAlone(src *Input, id uint64, fetched int64) int64 {
+	var copied inbox
+	copied.pack(src, id, 1, fetched)
+	copied.unpack(r)
+	return r.segment.size()
 }

@@ -5,17 +5,15 @@ import (
 	"math"
 	"slices"
 
-	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/keyweir/keyweir/internal/sched"
 )
 
 // These keys have the same 48-bit hash.
 const twinA, twinB = "324ae06c97d7", "2399fba4387e"
 
-var markerAttrs = kgo.NewRecordAttrs(kgo.RecordAttrsOpts{Transactional: true, Control: true})
-
 // entry is a record in the model, with the truth about it.
 type entry struct {
-	*kgo.Record
+	sched.Input
 	previous *entry // the record that must be done before it, if any
 	deleted  bool   // by compaction or retention: it may run, but need not
 	handled  bool   // a call for it has succeeded, under any owner
@@ -23,7 +21,7 @@ type entry struct {
 	stored   bool   // done, as the last commit must have it
 }
 
-func (e *entry) owed() bool { return !e.deleted && !e.Attrs.IsControl() }
+func (e *entry) owed() bool { return !e.deleted && !e.Marker }
 
 // brokerLog is one partition as a broker keeps it.
 type brokerLog struct {
@@ -38,13 +36,13 @@ func (l *brokerLog) search(offset int64) int {
 }
 
 // fetch returns records from an offset on, and the offset to fetch next.
-func (l *brokerLog) fetch(from int64, bytes int) (records []*kgo.Record, next int64) {
+func (l *brokerLog) fetch(from int64, bytes int) (records []sched.Input, next int64) {
 	for _, e := range l.entries[l.search(from):] {
 		if bytes <= 0 {
 			return records, e.Offset
 		}
 		if !e.deleted {
-			records, bytes = append(records, e.Record), bytes-len(e.Value)-150
+			records, bytes = append(records, e.Input), bytes-len(e.Value)-150
 		}
 	}
 	return records, l.end

@@ -2,6 +2,7 @@ package sched_test
 
 import (
 	"bytes"
+	"context"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -9,8 +10,6 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/keyweir/keyweir/internal/checkpoint"
 	"github.com/keyweir/keyweir/internal/sched"
@@ -22,6 +21,7 @@ var seeds = flag.Uint64("seeds", 40, "how many seeds each scenario of the model 
 type scenario struct {
 	ordering sched.Ordering
 	stuck    bool // some keys fail until the end, in a small buffer
+	crowd    bool // and there are dozens of them
 	deletes  bool // compaction and retention
 	overflow bool // commits have little room
 	truncate bool
@@ -30,11 +30,13 @@ type scenario struct {
 
 func TestSchedulerAgreesWithTheModel(t *testing.T) {
 	for name, sc := range map[string]scenario{
-		"by key":       {reaches: []string{"clean handover", "crash", "cancelled call", "key entry", "batch", "narrowed call"}},
+		"by key":       {reaches: []string{"clean handover", "crash", "cancelled call", "key entry", "batch", "output"}},
 		"by partition": {ordering: sched.ByPartition, deletes: true, reaches: []string{"clean handover", "crash"}},
 		"unordered":    {ordering: sched.Unordered, overflow: true, deletes: true, truncate: true, reaches: []string{"overflow", "truncation"}},
 		"overflow":     {overflow: true, stuck: true, reaches: []string{"overflow", "refill"}},
 		"parking":      {stuck: true, reaches: []string{"refill", "parked at a handover", "opened parked", "full"}},
+		"crowd":        {stuck: true, crowd: true, deletes: true, reaches: []string{"refill", "parked at a handover", "opened parked"}},
+		"no order":     {ordering: sched.Unordered, stuck: true, crowd: true, reaches: []string{"refill", "parked at a handover"}},
 		"deletion":     {stuck: true, deletes: true, reaches: []string{"refill", "refill below the log"}},
 		"truncation":   {stuck: true, truncate: true, reaches: []string{"truncation", "rewind", "replaced below the horizon"}},
 	} {
@@ -92,6 +94,16 @@ func newModel(t *testing.T, sc scenario, seed uint64, seen map[string]int) *mode
 			key := m.keys[rng.IntN(len(m.keys))]
 			m.blocked[checkpoint.Hash([]byte(key))] = true
 			m.keys = append(m.keys, repeated(1+len(m.keys)/2, key)...)
+		}
+	}
+	if sc.crowd {
+		for i := range 20 + rng.IntN(40) {
+			key := fmt.Sprint("stuck-", i)
+			m.blocked[checkpoint.Hash([]byte(key))], m.keys = true, append(m.keys, key)
+		}
+		m.size = max(m.size, 512)
+		if sc.ordering == sched.Unordered { // each of their records waits by itself, and only so many can
+			m.budget, m.size = 512<<10, 4096
 		}
 	}
 	m.rig = newRig(t, m.workers, m.budget)
@@ -163,13 +175,13 @@ func (m *model) write(l *lane, n int) {
 		if m.rng.IntN(10) == 0 {
 			l.end += []int64{1, 2, 3, 7, 30, 3000}[m.rng.IntN(6)]
 		}
-		e := &entry{Record: &kgo.Record{Offset: l.end, LeaderEpoch: int32(len(l.epochs)), Key: []byte(m.keys[m.rng.IntN(len(m.keys))])}}
+		e := &entry{Input: sched.Input{Offset: l.end, Epoch: int32(len(l.epochs)), Key: []byte(m.keys[m.rng.IntN(len(m.keys))])}}
 		e.Value = bytes.Repeat([]byte{byte(m.rng.Uint32())}, m.rng.IntN(m.size))
 		if len(e.Key) == 0 && m.rng.IntN(2) == 0 {
 			e.Key = nil
 		}
 		if m.rng.IntN(20) == 0 {
-			e.Attrs = markerAttrs
+			e.Marker = true
 		}
 		for _, before := range slices.Backward(l.entries) {
 			if m.ordering == sched.ByPartition || m.ordering == sched.ByKey && bytes.Equal(before.Key, e.Key) {
@@ -198,7 +210,7 @@ func (m *model) inspect() []*heldCall {
 			m.started[c] = m.admit(c)
 		}
 		for _, r := range c.Records {
-			at := turn{partition: r.Partition()}
+			at := turn{partition: r.Partition().Index}
 			switch m.ordering {
 			case sched.ByKey:
 				at.key = string(r.Key())
@@ -218,10 +230,10 @@ func (m *model) inspect() []*heldCall {
 func (m *model) admit(c *heldCall) (entries []*entry) {
 	size := 0
 	for _, r := range c.Records {
-		l := m.lanes[r.Partition()]
+		l := m.lanes[r.Partition().Index]
 		e := l.entries[l.search(r.Offset)]
 		switch {
-		case e.Offset != r.Offset || e.Attrs.IsControl() || !bytes.Equal(e.Key, r.Key()) || !bytes.Equal(e.Value, r.Value()):
+		case e.Offset != r.Offset || e.Marker || !bytes.Equal(e.Key, r.Key()) || !bytes.Equal(e.Value, r.Value()):
 			m.t.Fatalf("call %v has a record at %d that is not the log's", c, r.Offset)
 		case l.draining:
 			m.t.Fatalf("call %v started during a drain", c)
@@ -253,58 +265,58 @@ func (m *model) answer(c *heldCall, trouble bool) {
 	}
 	wait, kind := time.Duration(m.rng.IntN(4))*time.Millisecond, m.rng.IntN(8)
 	whole := trouble && kind < 3
-	failed := map[any]bool{}
+	c.outcome = sched.Outcome{Results: make([]sched.Result, len(c.Records))}
+	stopped, behindOutput := map[sched.ChainID]bool{}, map[sched.ChainID]bool{}
 	for i, r := range c.Records {
+		e, result := m.started[c][i], sched.Result{Action: sched.Done}
 		switch {
 		case m.blocked[checkpoint.Hash(r.Key())]:
-			r.RetryAfter(50 * time.Millisecond)
+			result = sched.Result{Action: sched.Retry, Wait: 50 * time.Millisecond}
+		case whole:
+			result = sched.Result{Action: sched.Retry, Wait: wait, Tries: sched.Tries{MaxBatch: int32(len(c.Records)+1) / int32(1+kind%2)}}
 		case trouble && m.rng.IntN(3) == 0:
-			r.RetryAfter(wait)
-		case !whole || m.rng.IntN(4) == 0:
-			r.Done = true
+			result = sched.Result{Action: []sched.Action{sched.Retry, sched.Defer, sched.Again}[m.rng.IntN(3)], Wait: wait}
+		case behindOutput[r.Chain()] || trouble && m.rng.IntN(3) == 0:
+			m.seen["output"]++
+			result, behindOutput[r.Chain()] = sched.Result{Action: sched.Write, Output: &output{e: e, failures: m.rng.IntN(2)}}, true
 		}
+		c.outcome.Results[i] = result
 		// Success counts only ahead of its chain's first failure.
-		if failed[r.Chain()] = failed[r.Chain()] || !r.Done; !failed[r.Chain()] && !cancelled {
-			e := m.started[c][i]
+		stopped[r.Chain()] = stopped[r.Chain()] || result.Action != sched.Done
+		if !stopped[r.Chain()] && !cancelled {
 			e.handled, e.done = true, true
+			c.outcome.Evidence = sched.Succeeded
 		}
 	}
-	switch {
-	case !whole:
-		c.Succeeded = true
-	case kind == 0:
-		c.Unavailable(wait)
-	default:
-		c.RetryTogether(wait, kind == 1)
-	}
-	if trouble && m.narrow(c) {
-		return
+	if whole {
+		c.outcome.Evidence = []sched.Evidence{sched.Unavailable, sched.Failed, sched.Failed}[kind]
 	}
 	delete(m.started, c)
 	m.end(c)
 }
 
-// narrow may keep an answered call running for some of its unfinished chains.
-func (m *model) narrow(c *heldCall) bool {
-	records, entries := slices.Clone(c.Records), m.started[c]
-	if !c.Narrow(func(*sched.Record) bool { return m.rng.IntN(4) == 0 }) {
-		return false
+// output finishes an entry, perhaps after failing first.
+type output struct {
+	e        *entry
+	failures int
+}
+
+func (o *output) Write(context.Context, *sched.Record) sched.Result {
+	if o.failures > 0 {
+		o.failures--
+		return sched.Result{Action: sched.Retry, Wait: time.Millisecond}
 	}
-	m.started[c] = nil
-	for _, r := range c.Records {
-		m.started[c] = append(m.started[c], entries[slices.Index(records, r)])
-	}
-	if len(c.Records) < len(records) {
-		m.seen["narrowed call"]++
-	}
-	return true
+	o.e.handled, o.e.done = true, true
+	return sched.Result{Action: sched.Done}
 }
 
 // finishAll goes on without trouble until only stuck keys have records left.
 func (m *model) finishAll() {
 	for idle := 0; ; idle++ {
 		var left *entry
-		busy := m.catchUp()
+		busy := false
+		for i := 0; i < 20 && m.catchUp(); i++ { // stuck keys can keep a sweep going for ever
+		}
 		for _, l := range m.lanes {
 			busy = m.feed(l) || busy
 			if i := slices.IndexFunc(l.entries, func(e *entry) bool { return e.owed() && !e.done && !m.blocked[checkpoint.Hash(e.Key)] }); i >= 0 {
@@ -325,7 +337,7 @@ func (m *model) finishAll() {
 			idle = 0
 		case left == nil && idle > 2:
 			return
-		case idle > 20:
+		case idle > 200:
 			m.t.Fatalf("offset %d of key %q never runs, with %d keys stuck and status %+v", left.Offset, left.Key, len(m.blocked), m.Status(0))
 		default:
 			time.Sleep(100 * time.Millisecond)

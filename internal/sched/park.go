@@ -1,236 +1,252 @@
 package sched
 
 import (
-	"cmp"
-	"context"
-	"maps"
 	"slices"
-
-	"github.com/twmb/franz-go/pkg/kgo"
-
-	"github.com/keyweir/keyweir/internal/checkpoint"
+	"time"
 )
 
-// Parking keeps a stuck or hot key from filling its partition's buffer. The
-// key's chain lets go of its backlog and remembers only which stretch of the
-// log it is in. Its further records are dropped as they arrive, which extends
-// the stretch. When the chain runs low, a reader asks [Scheduler.NextRefill]
-// what to fetch and hands it to [Partition.Refill], until the stretch is empty.
+// Parking keeps stuck or hot keys from filling the buffer. A parked key lets go
+// of its records, and remembers only which stretch of the log they are in. Its
+// further records are dropped as they arrive, which extends the stretch. A sweep
+// reads them back when the key can go on; see sweep.go.
 
 const (
-	maxParked = 16 // keys in one partition
 	// farBehind is how many offsets are worth not reading again after a handover.
 	farBehind = 4096
+	// slowCall is the length from which a call counts as blocking its key.
+	slowCall = time.Second
+	// A key is hot if it has at least this part of its partition's backlog.
+	hotShare = 16
 )
 
 type parking struct {
-	from, last int64 // the key's records in this stretch are unfinished and not held
-	handled    int64 // bytes finished since it was parked
-	millis     int64 // timestamp of the last of them
+	parked int // chains
+	// holders are the chains that may have records to park. Looking only at
+	// these makes parking cost no more with many keys already parked.
+	holders    []*chain
+	unreviewed int64 // bytes that holders have gained since they were looked at
 }
 
-// parkCrowders runs when a worker has found nothing to do.
-func (s *Scheduler) parkCrowders() {
+// canPark is false for lent records, which cannot be read again, and where one
+// chain has the whole partition, so that nothing could pass it.
+func (p *Partition) canPark() bool { return p.route.Ordering != ByPartition && p.pushed.Load() == 0 }
+
+func (p *Partition) noteHolder(c *chain, gained int64) {
+	p.unreviewed += gained
+	if c.holder == 0 {
+		p.holders = append(p.holders, c)
+		c.holder = int32(len(p.holders))
+	}
+}
+
+func (p *Partition) forgetHolder(c *chain) {
+	if c.holder == 0 {
+		return
+	}
+	n := len(p.holders) - 1
+	last := p.holders[n]
+	p.holders[c.holder-1], last.holder = last, c.holder
+	p.holders[n], p.holders, c.holder = nil, p.holders[:n], 0
+}
+
+// needsRoom is true from half the allowance on, so that fetching need not pause.
+func (p *Partition) needsRoom() bool {
+	return len(p.holders) > 0 && !p.halted && p.holding() >= p.allowance()/2 && p.canPark()
+}
+
+// parkDelayed parks what a chain that has just begun to wait should not keep.
+func (p *Partition) parkDelayed(c *chain, brief bool) {
+	switch {
+	case p.route.health.state != healthy && len(p.sweep.resting) > 0:
+		p.parkAfter(c, nil) // so that the keys with no record in memory get their turn as probes
+	case !c.holdsSwept() || brief && c.head.next != nil:
+		// One short wait of a key that is catching up is not worth reading its backlog again.
+	case p.holding() < p.allowance()/4 && c.state == waiting:
+		p.parkAfter(c, c.head) // the reserve is for keys that can go on
+		p.keepAlone(c.head)
+	default:
+		p.parkAfter(c, nil)
+	}
+	p.parkBlockedKeys()
+}
+
+// parkBlockedKeys makes room once the inbox is empty, when what is held is known
+// to be waiting.
+func (p *Partition) parkBlockedKeys() {
+	if p.inbox.head == nil && p.needsRoom() && p.unreviewed >= p.allowance()/16 {
+		p.parkBlocked(func(c *chain) bool { return c.state == ready && c.delay != notDelayed && !c.head.swept })
+		p.updatePause()
+	}
+}
+
+// parkBlocked parks the backlog of each key that cannot go on. As many as fit a
+// quarter of the allowance keep their first record, so that trying it again needs
+// no sweep. Chains for which also is true are treated as blocked too.
+func (p *Partition) parkBlocked(also func(*chain) bool) {
+	s, room := p.route.s, p.allowance()/4
+	p.unreviewed = 0
+	holders := p.holders[:0]
+	for _, c := range p.holders {
+		switch {
+		case c.head == nil:
+		case c.state == waiting || c.state == held || also(c):
+			room -= c.head.size()
+			if room >= 0 && c.state != held {
+				p.parkAfter(c, c.head)
+				p.keepAlone(c.head)
+			} else {
+				p.parkAfter(c, nil)
+			}
+		case c.state == afterCall || s.isSlow(c):
+			p.parkAfter(c, c.inUse())
+		}
+		c.holder = 0
+		if c.head != nil {
+			holders = append(holders, c)
+			c.holder = int32(len(holders))
+		}
+	}
+	clear(p.holders[len(holders):])
+	p.holders = holders
+}
+
+func (s *Scheduler) isSlow(c *chain) bool {
+	if c.state == writing {
+		w, started := s.writing[c]
+		return !started || s.now-w.started >= slowCall
+	}
+	return c.state == inCall && c.call.state >= running && s.now-c.call.started >= slowCall
+}
+
+// keepAlone frees the rest of a record's segment, and its place in the reserve.
+func (p *Partition) keepAlone(r *Record) {
+	p.leaveReserve(r)
+	if len(r.segment.data) > int(r.to-r.from)+prefixSize {
+		src := Input{Offset: r.Offset, Millis: r.millis, Key: r.Key(), Value: r.Value(), Headers: r.Headers()}
+		freed := r.leaveSegment()
+		p.charge(r.copyAlone(&src, r.id, r.segment.fetched) - freed)
+	}
+}
+
+// parkHotKeys runs when a worker has found nothing to do.
+func (s *Scheduler) parkHotKeys() {
 	s.crowded = false
 	for _, rt := range s.routes {
-		if rt.Ordering != ByKey {
-			continue
-		}
 		for _, p := range rt.parts {
-			// Parking starts at half the allowance, so that fetching never pauses.
-			for !p.halted && !p.hasReady() && len(p.parked) < maxParked && p.holding() >= s.allowance()/2 {
-				c := p.crowder()
+			for !p.hasFreshWork() && p.needsRoom() {
+				c := p.hottest()
 				if c == nil {
 					break
 				}
-				p.dropBacklog(c)
-				p.reflow()
+				p.parkAfter(c, c.inUse())
+				p.updatePause()
 			}
 		}
 	}
 }
 
-// crowder returns the chain with the largest backlog, if that is at least a
-// sixteenth of all the partition's.
-func (p *Partition) crowder() (largest *chain) {
+// hottest returns the chain with the largest backlog, if that is hot.
+func (p *Partition) hottest() (largest *chain) {
 	var most, total int64
-	for c := range p.chains.all() {
-		if c.parked != nil || c.head == nil || c.kept().next == nil {
+	for _, c := range p.holders {
+		if c.parked || c.head == nil || c.inUse().next == nil || c.head.swept {
 			continue
 		}
 		backlog := c.bytes - c.head.size()
-		if total += backlog; backlog > most {
+		total += backlog
+		if backlog > most {
 			most, largest = backlog, c
 		}
 	}
-	// If it is running and waiting heads that fill the buffer, parking frees little.
-	if most*maxParked < total || total*(segmentBytes/recordSize+1) < p.holding()/2 {
+	// If it is running and waiting records that fill the buffer, parking frees little.
+	if most*hotShare < total || total*(segmentBytes/recordSize+1) < p.holding()/2 {
 		return nil
 	}
 	return largest
 }
 
-// kept returns the last record that parking would keep.
-func (c *chain) kept() *Record { return cmp.Or(c.taken, c.head) }
-
-func (p *Partition) dropBacklog(c *chain) {
-	kept := c.kept()
-	backlog := queue{kept.next, c.tail}
-	kept.next, c.tail = nil, kept
-	p.park(c, backlog.head.Offset, backlog.tail.Offset)
-	for backlog.head != nil {
-		r := backlog.pop()
-		c.count--
+// parkAfter parks the chain's records behind kept, or all of them if that is nil.
+func (p *Partition) parkAfter(c *chain, kept *Record) {
+	r, last := c.head, c.tail
+	if kept == nil {
+		c.tries, c.writtenAt, c.head = r.Tries, writtenAt(r.millis, r.segment), nil
+	} else {
+		r, kept.next = kept.next, nil
+	}
+	if r == nil {
+		return
+	}
+	c.tail = kept
+	p.park(c, r.Offset, last.Offset)
+	for r != nil {
+		next := r.next
+		r.next = nil
 		c.bytes -= r.size()
 		p.release(r)
+		r = next
 	}
 }
 
-// parkInherited starts with the last owner's furthest-behind keys parked, so
-// that reading for everyone else starts near the horizon.
-func (p *Partition) parkInherited() {
-	if p.route.Ordering != ByKey {
+// park makes the chain's stretch of the log begin at from and reach at least to last.
+func (p *Partition) park(c *chain, from, last int64) {
+	p.stopFollowing(c)
+	c.logFrom = from
+	if c.parked {
 		return
 	}
+	c.parked, c.logLast = true, last
+	p.count(c)
+	p.parked++
+	if p.parked == 1 {
+		p.route.s.sweeping = append(p.route.s.sweeping, p)
+	}
+}
+
+// unpark follows the last record of the chain's stretch.
+func (p *Partition) unpark(c *chain) {
+	p.stopFollowing(c)
+	c.parked = false
+	p.parked--
+	if s := p.route.s; p.parked == 0 {
+		s.sweeping = slices.DeleteFunc(s.sweeping, func(other *Partition) bool { return other == p })
+		p.sweep = sweep{at: p.sweep.at, bytes: p.sweep.bytes, reading: p.sweep.reading}
+	}
+}
+
+// leaveInLog drops a new record of a parked key.
+func (p *Partition) leaveInLog(c *chain, r *Record) {
+	c.logLast = r.Offset
+	if c.sweep == following {
+		p.sweep.last = max(p.sweep.last, r.Offset)
+	}
+	p.release(r)
+}
+
+// parkInherited starts with the last owner's far-behind keys parked, so that
+// reading for everyone else starts near the horizon.
+func (p *Partition) parkInherited() {
 	old := p.inherited
-	hashes := slices.SortedFunc(maps.Keys(old.Keys), func(a, b uint64) int { return cmp.Compare(old.Keys[a], old.Keys[b]) })
 	start := old.Horizon
 	if len(old.Runs) > 0 {
 		start = min(start, old.Runs[0].From)
 	}
-	for i, hash := range hashes {
-		if first := old.Keys[hash]; i >= maxParked || old.Horizon-first <= farBehind {
+	for _, first := range old.Keys {
+		if old.Horizon-first <= farBehind {
 			start = min(start, first)
 		}
 	}
-	if start-p.read <= farBehind {
+	if p.route.Ordering != ByKey || start-p.read <= farBehind {
 		return
 	}
 	p.read = start
-	for _, hash := range hashes {
-		if first := old.Keys[hash]; first < start {
-			p.park(p.newChain(hash), first, start-1)
+	for hash, first := range old.Keys {
+		if first >= start {
+			continue
+		}
+		c := p.newChain(hash)
+		p.park(c, first, start-1)
+		if c.state != afterCall {
+			p.place(c)
 		}
 	}
-}
-
-func (p *Partition) park(c *chain, from, last int64) {
-	s := p.route.s
-	c.parked = &parking{from: from, last: last}
-	p.parked, s.parked = append(p.parked, c), append(s.parked, c)
-	signal(s.hungry)
-}
-
-func (p *Partition) unpark(c *chain) {
-	s := p.route.s
-	is := func(other *chain) bool { return other == c }
-	c.parked = nil
-	p.parked, s.parked = slices.DeleteFunc(p.parked, is), slices.DeleteFunc(s.parked, is)
-}
-
-// quota is what a parked chain may hold. It grows with the key's progress, so
-// that stuck keys leave the reserve to keys that are catching up.
-func (s *Scheduler) quota(c *chain) int64 {
-	return max(2, min(s.budget/8/int64(len(s.parked)), s.budget/1024+c.parked.handled))
-}
-
-func (s *Scheduler) wantsRefill(c *chain) bool { return !c.part.halted && c.bytes < s.quota(c)/2 }
-
-func (s *Scheduler) parkedProgress(c *chain, finished *Record) {
-	c.parked.handled += finished.size()
-	c.parked.millis = finished.millis
-	if s.wantsRefill(c) {
-		signal(s.hungry)
-	}
-}
-
-// Refill names the records that a parked key needs next.
-type Refill struct {
-	Partition *Partition
-	Topic     string
-	Index     int32
-	From      int64
-}
-
-// NextRefill waits until a parked key runs low. Keys take turns.
-func (s *Scheduler) NextRefill(ctx context.Context) (Refill, error) {
-	for ctx.Err() == nil {
-		s.mu.Lock()
-		if i := slices.IndexFunc(s.parked, s.wantsRefill); i >= 0 {
-			c := s.parked[i]
-			s.parked = append(slices.Delete(s.parked, i, i+1), c)
-			defer s.mu.Unlock()
-			return Refill{c.part, c.part.route.Topic, c.part.index, c.parked.from}, nil
-		}
-		s.mu.Unlock()
-		select {
-		case <-s.hungry:
-		case <-ctx.Done():
-		}
-	}
-	return Refill{}, ctx.Err()
-}
-
-// refilling is what one parked chain takes from a fetch.
-type refilling struct {
-	chain   *chain
-	from    int64
-	room    int64
-	records queue
-	next    int64 // the first offset that was not looked at for it
-}
-
-// Refill takes records, which are all that the log holds from offset from up to
-// next, for every parked key whose stretch starts in that range. Only one
-// goroutine may call it.
-func (p *Partition) Refill(from, next int64, records []*kgo.Record) {
-	s := p.route.s
-	wanted := map[uint64]*refilling{}
-	s.mu.Lock()
-	for _, c := range p.parked {
-		if at := c.parked.from; from <= at && at < next {
-			wanted[c.id] = &refilling{chain: c, from: at, room: s.quota(c) - c.bytes, next: next}
-		}
-	}
-	s.mu.Unlock()
-
-	for _, src := range records {
-		hash := checkpoint.Hash(src.Key)
-		w := wanted[hash]
-		switch {
-		case w == nil || src.Offset < w.from || src.Offset >= w.next || src.Attrs.IsControl():
-		case w.room <= 0:
-			w.next = src.Offset
-		default:
-			var copied inbox
-			copied.pack([]*kgo.Record{src}, hash)
-			r := new(Record)
-			copied.unpack(r)
-			w.records.push(r)
-			w.room -= r.size()
-		}
-	}
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if p.closed {
-		return
-	}
-	for _, w := range wanted {
-		c := w.chain
-		idle := c.head == nil && c.call == nil
-		// Records above the stretch are still to come through the inbox.
-		for w.records.head != nil && w.records.head.Offset <= c.parked.last {
-			r := w.records.pop()
-			p.charge(recordSize + r.segment.size())
-			c.add(r)
-		}
-		if c.parked.from = w.next; w.next > c.parked.last {
-			p.unpark(c)
-		}
-		if idle {
-			p.settle(c)
-		}
-	}
-	s.wake()
 }

@@ -1,7 +1,6 @@
 package sched
 
 import (
-	"container/heap"
 	"context"
 	"sync/atomic"
 	"time"
@@ -9,49 +8,56 @@ import (
 	"github.com/keyweir/keyweir/internal/checkpoint"
 )
 
-// cancelGrace is how long Drain waits for cancelled calls, so that a handler
-// that honours its context does not overlap the partition's next owner.
-const cancelGrace = time.Second
+// Name names a partition.
+type Name struct {
+	Topic string
+	Index int32
+}
 
-// Partition holds one partition's unfinished records for one assignment.
+// Partition holds one partition's unfinished records for one assignment. It is
+// open, then halted (it starts no calls), then closed; see drain.go.
 type Partition struct {
+	Name
 	route  *Route
-	index  int32
 	ctx    context.Context
 	cancel context.CancelCauseFunc
-	full   atomic.Bool
-	pushed uint64 // guarded by Scheduler.feedMu
+	paused atomic.Int32 // a PauseReason
+	pushed atomic.Uint64
 
 	inbox    inbox
 	chains   table
-	ready    oldest
-	parked   []*chain
-	ringNext *Partition
-	running  int           // chains in running calls
-	quiet    chan struct{} // closed once it is halted and nothing runs
+	ready    chainHeap  // of the fresh lane, by offset
+	ringNext *Partition // in the route's ring, while it may have fresh work
+	busy     int        // chains in running calls, or writing
+	quiet    chan struct{}
 	halted   bool
 	closed   bool
-	bytes    int64
-	fullAt   int64 // what it held when it became full
+
+	bytes    int64 // of records
+	pausedAt int64 // what it held when it became full
+	keys     int   // counted chains
+	delayed  int   // those of them whose first record has failed or was deferred
+	parking
+	sweep sweep
 
 	read      int64 // one past the last offset added, or -1
 	finished  int64 // one past the highest finished offset
 	epoch     int32
-	inherited *checkpoint.Checkpoint // written with both of the scheduler's locks held
+	inherited *checkpoint.Checkpoint // written only by Open and Add, with the lock held
 }
 
 // Open takes on a partition whose first unfinished offset is from, or -1 if
 // that is not known. The partition owns inherited, which may be nil, and skips
 // what it says is done. Calls get ctx's values. Open returns the offset from
 // which records must be added, which is above from if it has parked keys.
-func (rt *Route) Open(ctx context.Context, index int32, from int64, inherited *checkpoint.Checkpoint) (*Partition, int64) {
-	p := &Partition{route: rt, index: index, read: from, finished: from, epoch: -1, quiet: make(chan struct{})}
+func (rt *Route) Open(ctx context.Context, name Name, from int64, inherited *checkpoint.Checkpoint) (*Partition, int64) {
+	p := &Partition{Name: name, route: rt, read: from, finished: from, epoch: -1, quiet: make(chan struct{})}
 	p.ctx, p.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 	p.chains.resize(minBuckets)
 	s := rt.s
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	rt.parts[index] = p
+	rt.parts[name] = p
 	s.partitions++
 	if inherited != nil {
 		p.inherited, p.finished, p.epoch = inherited, inherited.Horizon, inherited.Epoch
@@ -60,186 +66,288 @@ func (rt *Route) Open(ctx context.Context, index int32, from int64, inherited *c
 	return p, p.read
 }
 
-// give adds the oldest ready record to call. It returns false if there is none.
+// addStep is how many records are copied before workers are told of them.
+const addStep = 512
+
+// Add queues the partition's next n records, which read gives in log order. One
+// goroutine at a time may call it.
+func (p *Partition) Add(n int, read func(i int) Input) {
+	s, now := p.route.s, time.Now().UnixMilli()
+	for from := 0; from < n; from += addStep {
+		var copies inbox
+		var src Input
+		for i, to := from, min(n, from+addStep); i < to; i++ {
+			src = read(i)
+			var hash uint64
+			if p.route.Ordering == ByKey || p.inherited != nil {
+				hash = checkpoint.Hash(src.Key)
+			}
+			if p.inherited != nil && p.alreadyDone(&src, hash) || src.Marker {
+				continue
+			}
+			copies.pack(&src, p.chainID(src.Offset, hash), to-i, now)
+		}
+		s.mu.Lock()
+		p.read, p.epoch = src.Offset+1, max(p.epoch, src.Epoch)
+		p.enqueue(copies)
+		if p.inherited != nil && p.cursor() >= p.inherited.Horizon {
+			p.inherited = nil
+		}
+		s.mu.Unlock()
+	}
+}
+
+// Push queues a record that is only lent. It has no order with any other, not
+// even with an earlier loan of itself, and cannot be read again.
+func (p *Partition) Push(src Input, ticket Ticket, tries Tries) {
+	var copied inbox
+	copied.pack(&src, p.pushed.Add(1), 1, time.Now().UnixMilli())
+	copied.head.lent = &lent{ticket, tries}
+	p.route.s.mu.Lock()
+	defer p.route.s.mu.Unlock()
+	p.enqueue(copied)
+}
+
+func (p *Partition) chainID(offset int64, hash uint64) uint64 {
+	switch p.route.Ordering {
+	case ByKey:
+		return hash
+	case ByPartition:
+		return 0
+	default:
+		return uint64(offset)
+	}
+}
+
+func (p *Partition) alreadyDone(src *Input, hash uint64) bool {
+	old := p.inherited
+	if src.Offset < old.Horizon && src.Epoch > old.Epoch {
+		// The log was truncated and written again since the checkpoint.
+		p.route.s.mu.Lock()
+		defer p.route.s.mu.Unlock()
+		old.Horizon, p.finished = src.Offset, min(p.finished, src.Offset)
+	}
+	return old.Done(src.Offset, hash)
+}
+
+func (p *Partition) enqueue(records inbox) {
+	if p.closed || records.head == nil {
+		return
+	}
+	packed, bytes := records.measure()
+	p.charge(bytes)
+	p.route.unseen += packed
+	p.inbox.join(records)
+	p.route.offer(p)
+	p.updatePause()
+	p.route.s.wake()
+}
+
+// give adds the oldest fresh record that is ready to call. It returns false if
+// there is none.
 func (p *Partition) give(call *Call) bool {
 	if p.halted {
 		return false
 	}
 	if len(p.ready) > 0 {
-		if c := p.ready[0]; call.extend(c) {
-			heap.Pop(&p.ready)
+		if call.extend(p.ready[0].chain) {
+			p.ready.pop()
 		}
 		return true
 	}
-	for p.inbox.head != nil {
-		r := p.route.s.records.get()
-		p.inbox.unpack(r)
-		p.route.seen(int64(r.to-r.from) + prefixSize)
-		c := p.chains.get(r.id)
-		if c == nil {
-			c = p.newChain(r.id)
-		} else if c.parked != nil {
-			c.parked.last = r.Offset
-			p.release(r)
-			continue
-		}
-		c.add(r)
-		if c.call == call {
+	for p.inbox.head != nil && !p.tooManyKeys() {
+		c, isNew := p.lookAtNext()
+		switch {
+		case isNew && !call.extend(c):
+			p.place(c)
+			return true
+		case isNew:
+			return true
+		case c.call == call:
 			call.extend(c)
 			return true
 		}
-		if c.call == nil && !c.haunted {
-			if !call.extend(c) {
-				heap.Push(&p.ready, c)
-			}
-			return true
-		}
 	}
-	if p.full.Load() {
-		p.reflow()
+	p.parkBlockedKeys()
+	if p.Full() {
+		p.updatePause()
 	}
 	return false
 }
 
+// lookAtNext moves the inbox's first record to its key's chain, and reports
+// whether that is a new chain which can run.
+func (p *Partition) lookAtNext() (c *chain, isNew bool) {
+	r := p.route.s.records.get()
+	p.inbox.unpack(r)
+	p.route.seen(int64(r.to-r.from) + prefixSize)
+	c = p.chains.get(r.id)
+	switch {
+	case c == nil:
+		c = p.newChain(r.id)
+		c.push(r)
+		return c, c.state != afterCall
+	case c.parked:
+		p.leaveInLog(c, r)
+	default:
+		c.push(r)
+		p.noteHolder(c, r.size())
+	}
+	return c, false
+}
+
 func (p *Partition) newChain(id uint64) *chain {
 	c := p.route.s.chains.get()
-	c.id, c.haunted = id, false
+	c.id, c.state = id, ready
 	set(&c.part, p)
-	if len(p.route.ghosts) > 0 {
-		_, c.haunted = p.route.ghosts[ghost{p.index, id}]
+	if len(p.route.oldCalls) > 0 && p.route.oldCalls[oldCall{p.Name, id}] {
+		c.state = afterCall
 	}
 	p.chains.insert(c)
 	return c
 }
 
-// settle puts a chain that no call holds where it belongs.
-func (p *Partition) settle(c *chain) {
+// place moves on a chain that has left its state.
+func (p *Partition) place(c *chain) {
+	p.completeDone(c)
 	switch {
-	case c.haunted && (c.head != nil || c.parked != nil):
-	case c.head != nil:
-		heap.Push(&p.ready, c)
-		p.route.offer(p)
-	case c.parked == nil:
-		p.chains.remove(c)
+	case c.head == nil && !c.parked:
+		p.removeChain(c)
+	case c.head == nil:
+		c.state = inLog
+		p.wantSweep(c)
+	case c.head.output != nil && p.ctx.Err() == nil:
+		p.queueWrite(c)
+	default:
+		c.state = ready
+		p.route.makeReady(c)
+	}
+}
+
+// placeAfter is place for a chain whose call has stopped at a record with this result.
+func (p *Partition) placeAfter(c *chain, result Result, now time.Duration) {
+	p.completeDone(c)
+	if result.Action == Again || c.head.output != nil { // the result is of a record behind that output
+		p.place(c)
+	} else {
+		p.delay(c, result, now)
+	}
+}
+
+// delay makes a chain wait as the result of its first record says.
+func (p *Partition) delay(c *chain, result Result, now time.Duration) {
+	s := p.route.s
+	brief := c.delay == notDelayed && result.Action != Hold && result.Wait < slowCall
+	if c.delay == notDelayed {
+		p.delayed++
+	}
+	c.delay = failed
+	if result.Action == Defer {
+		c.delay = deferred
+	}
+	if result.Action == Hold {
+		c.state = held
+	} else {
+		c.state = waiting
+		due := now + min(result.Wait, never/2)
+		s.due.push(int64(due), c)
+		s.wakeAt(due)
+	}
+	p.count(c)
+	p.noteHolder(c, c.bytes+c.head.segment.size())
+	p.parkDelayed(c, brief)
+}
+
+// completeDone removes the finished records from the front of a chain.
+func (p *Partition) completeDone(c *chain) {
+	for c.head != nil && c.head.done {
+		r := c.pop()
+		p.route.done++
+		p.finished = max(p.finished, r.Offset+1)
+		p.release(r)
+		if c.counted {
+			p.countedKeyMoved(c)
+		}
+		if p.Full() {
+			p.updatePause()
+		}
+	}
+}
+
+func (p *Partition) removeChain(c *chain) {
+	p.chains.remove(c)
+	p.forgetHolder(c)
+	if c.delay != notDelayed { // its records were deleted from the log
+		p.delayed--
+	}
+	if c.counted {
+		p.uncount() // and it is not reused, since a sweep's lists may still point to it
+	} else {
 		p.route.s.chains.put(c, maxSpares)
 	}
 }
 
-// complete removes a chain's head, which is done.
-func (p *Partition) complete(c *chain) {
-	r := c.pop()
-	if c.taken == r {
-		c.taken = nil
+// cursor returns the lowest offset that no worker has looked at.
+func (p *Partition) cursor() int64 {
+	if p.inbox.head != nil {
+		offset, _ := p.inbox.first()
+		return offset
 	}
-	p.route.done++
-	c.count--
-	c.bytes -= r.size()
-	p.finished = max(p.finished, r.Offset+1)
-	if c.parked != nil {
-		p.route.s.parkedProgress(c, r)
-	}
-	p.release(r)
-	if p.full.Load() {
-		p.reflow()
-	}
+	return p.read
 }
 
-func (p *Partition) callEnded(c *chain) {
-	if p.running--; p.running == 0 && p.halted {
-		close(p.quiet)
+// Progress returns what is done, as of one instant, or nil if the partition
+// has neither a starting offset nor a record yet. What is unfinished below the
+// highest finished offset is exactly the chains.
+func (p *Partition) Progress() *checkpoint.Checkpoint {
+	cp, keys := p.snapshot()
+	if cp == nil {
+		return nil
 	}
-	if !p.closed {
-		return
+	for _, key := range keys {
+		cp.HoldKey(key.hash, key.first)
 	}
-	delete(p.route.ghosts, ghost{p.index, c.id})
-	if heir := p.route.parts[p.index]; heir != nil {
-		if waiting := heir.chains.get(c.id); waiting != nil && waiting.haunted {
-			waiting.haunted = false
-			heir.settle(waiting)
-		}
-	}
+	cp.Normalize()
+	return cp
 }
 
-// Drain starts no more calls and waits for the running ones. When ctx ends it
-// cancels them with ctx's cause, waits a moment longer, and returns how many it
-// cancelled. Their records stay unfinished whatever they return.
-func (p *Partition) Drain(ctx context.Context) (cancelled int) {
-	p.halt()
-	select {
-	case <-p.quiet:
-		return 0
-	case <-ctx.Done():
-	}
-	cancelled = p.cancelCalls(context.Cause(ctx))
-	select {
-	case <-p.quiet:
-	case <-time.After(cancelGrace):
-	}
-	return cancelled
+type heldKey struct {
+	hash  uint64
+	first int64
 }
 
-func (p *Partition) halt() {
+// snapshot returns the keys apart, since a map of them is slow to fill under the lock.
+func (p *Partition) snapshot() (cp *checkpoint.Checkpoint, keys []heldKey) {
+	const longChain = 7 // the length from which a key's entry is smaller than its offsets
 	p.route.s.mu.Lock()
 	defer p.route.s.mu.Unlock()
-	if p.halted {
-		return
+	if p.read < 0 || p.closed {
+		return nil, nil
 	}
-	p.halted = true
-	if p.running == 0 {
-		close(p.quiet)
+	cp = &checkpoint.Checkpoint{Horizon: p.finished, Epoch: p.epoch}
+	lowest := p.cursor()
+	if p.inherited != nil {
+		// The inbox and what is still unread are as the last owner left them.
+		cp.Inherit(p.inherited, lowest)
 	}
+	keys = make([]heldKey, 0, p.keys)
+	byKey := p.route.Ordering == ByKey
 	for c := range p.chains.all() {
-		if c.call != nil && !c.call.running {
-			c.call.dropHalted()
-		}
-	}
-}
-
-func (p *Partition) cancelCalls(cause error) (cancelled int) {
-	p.route.s.mu.Lock()
-	defer p.route.s.mu.Unlock()
-	for c := range p.chains.all() {
-		if call := c.call; call != nil && !call.cancelled {
-			call.cancelled = true
-			cancelled++
-			if call.cancel != nil {
-				call.cancel(cause)
+		first := c.first()
+		lowest = min(lowest, first)
+		switch {
+		case byKey && (c.parked || p.finished-first > farBehind || c.bytes >= longChain*c.head.size()):
+			// The next owner can park a key that is named, and so need not read
+			// everything since that key's record before it gets to new ones.
+			keys = append(keys, heldKey{c.id, first})
+		case c.parked: // unordered, so it has one record
+			cp.HoldOffset(int64(c.id))
+		default:
+			for r := c.head; r != nil && r.Offset < cp.Horizon; r = r.next {
+				cp.HoldOffset(r.Offset)
 			}
 		}
 	}
-	p.cancel(cause)
-	return cancelled
-}
-
-// Close forgets the partition. A call that is still running moves no offset,
-// and its key starts no call in a later assignment until it returns.
-func (p *Partition) Close() {
-	p.halt()
-	p.cancelCalls(context.Canceled)
-	rt, s := p.route, p.route.s
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if p.closed {
-		return
-	}
-	p.closed = true
-	for len(p.parked) > 0 {
-		p.unpark(p.parked[0])
-	}
-	for c := range p.chains.all() {
-		if c.call != nil {
-			rt.ghosts[ghost{p.index, c.id}] = struct{}{}
-			c.taken.next = nil // the call must not pin the key's backlog
-		}
-		c.queue, c.link = queue{}, nil
-	}
-	for g := p.inbox.head; g != nil; g = g.next {
-		rt.seen(int64(len(g.data)) - int64(g.read))
-	}
-	p.inbox, p.ready, p.chains = inbox{}, nil, table{}
-	p.charge(-p.bytes)
-	delete(rt.parts, p.index)
-	s.partitions--
-	s.dropSpares()
-	s.reflow()
+	cp.Horizon = max(cp.Horizon, lowest)
+	return cp, keys
 }

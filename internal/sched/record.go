@@ -1,19 +1,40 @@
 package sched
 
 import (
-	"encoding/binary"
+	"context"
 	"time"
 	"unsafe"
 
-	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/keyweir/keyweir/internal/timestamp"
 )
 
+// Input is a record as a source gives it. The scheduler copies its bytes.
+type Input struct {
+	Offset, Millis int64
+	Epoch          int32 // the leader's
+	Marker         bool  // it takes up an offset, and is not to be run
+
+	Key, Value []byte
+	Headers    []byte // in any form: the scheduler does not read them
+}
+
+// Ticket belongs to a source that only lends its records, and must be told what
+// becomes of each. The scheduler keeps it with the record, for the route.
+type Ticket interface {
+	// Context ends when the source has taken the record back.
+	Context() context.Context
+	// Begin says that a call for the record is starting.
+	Begin()
+	// Settle says what a call or a write has made of the record.
+	Settle(Result)
+}
+
 // Record is a record that a worker has looked at. It is reused once it is done,
-// but its bytes and headers never are.
+// but its bytes never are.
 type Record struct {
 	Offset int64
-	State  any  // belongs to Route.Run, and lasts from one call to the next
-	Done   bool // set by Route.Run
+	Tries  Tries
+	Ticket Ticket // nil unless it came through Push
 
 	keyLen   int32 // -1 for none
 	valueLen int32 // -1 for a tombstone
@@ -21,21 +42,29 @@ type Record struct {
 	millis   int64
 	id       uint64 // its chain's
 	segment  *segment
-	headers  []kgo.RecordHeader
 	next     *Record
 	chain    *chain
+
+	output Output // to write when it is its chain's first
+	done   bool   // once the records before it are
+	swept  bool   // it was read back by a sweep, and counts against that reserve
 }
 
 const recordSize = int64(unsafe.Sizeof(Record{}))
 
-// size is what the record would take by itself.
-func (r *Record) size() int64 { return recordSize + int64(r.to-r.from) }
+// size is what the record would take in a segment of its own.
+func (r *Record) size() int64 { return recordSize + segmentSize + prefixSize + int64(r.to-r.from) }
 
 // Key returns the record's key, or nil if it has none.
 func (r *Record) Key() []byte { return field(r.segment.data, r.from, r.keyLen) }
 
 // Value returns the record's value, or nil for a tombstone.
 func (r *Record) Value() []byte { return field(r.segment.data, r.from+max(r.keyLen, 0), r.valueLen) }
+
+// Headers returns the bytes of [Input.Headers].
+func (r *Record) Headers() []byte {
+	return r.segment.data[r.from+max(r.keyLen, 0)+max(r.valueLen, 0) : r.to : r.to]
+}
 
 func field(data []byte, from, length int32) []byte {
 	if length < 0 {
@@ -44,58 +73,23 @@ func field(data []byte, from, length int32) []byte {
 	return data[from : from+length : from+length]
 }
 
-// Headers returns the record's headers.
-func (r *Record) Headers() []kgo.RecordHeader {
-	if at := r.from + max(r.keyLen, 0) + max(r.valueLen, 0); r.headers == nil && at < r.to {
-		r.headers = unpackHeaders(r.segment.data[at:r.to])
-	}
-	return r.headers
-}
-
-func unpackHeaders(data []byte) []kgo.RecordHeader {
-	headers := make([]kgo.RecordHeader, binary.LittleEndian.Uint32(data))
-	at := int32(4)
-	for i := range headers {
-		nameLen, valueLen := int32(binary.LittleEndian.Uint32(data[at:])), int32(binary.LittleEndian.Uint32(data[at+4:]))
-		name := field(data, at+8, nameLen)
-		// No slice that is handed out covers the name, so its bytes cannot change.
-		headers[i] = kgo.RecordHeader{Key: unsafe.String(unsafe.SliceData(name), len(name)), Value: field(data, at+8+nameLen, valueLen)}
-		at += 8 + nameLen + max(valueLen, 0)
-	}
-	return headers
-}
-
-// Timestamp returns the record's timestamp.
-func (r *Record) Timestamp() time.Time { return time.UnixMilli(r.millis) }
+// Millis returns the record's timestamp.
+func (r *Record) Millis() int64 { return r.millis }
 
 // Partition returns the record's partition.
-func (r *Record) Partition() int32 { return r.chain.part.index }
+func (r *Record) Partition() *Partition { return r.chain.part }
 
-// Chain identifies the records that must run in order with this one. Values
-// can be compared within one call.
-func (r *Record) Chain() any { return r.chain }
+// ChainID is the same for the records of one call that must run in order.
+type ChainID struct{ chain *chain }
 
-// RetryAfter delays the next call for this record's chain, by itself.
-func (r *Record) RetryAfter(wait time.Duration) { r.chain.wait = wait }
+// Chain identifies the records that must run in order with this one.
+func (r *Record) Chain() ChainID { return ChainID{r.chain} }
 
-// queue is a list of records, first in, first out.
-type queue struct{ head, tail *Record }
-
-func (q *queue) push(r *Record) {
-	if q.head == nil {
-		q.head = r
-	} else {
-		q.tail.next = r
+// writtenAt returns a record's timestamp, or the time when its segment was
+// fetched if the timestamp cannot be the time of writing.
+func writtenAt(millis int64, g *segment) int64 {
+	if timestamp.Plausible(time.UnixMilli(millis)) {
+		return millis
 	}
-	q.tail = r
-}
-
-func (q *queue) pop() *Record {
-	r := q.head
-	if q.head = r.next; q.head == nil {
-		q.tail = nil
-	} else {
-		r.next = nil
-	}
-	return r
+	return g.fetched
 }

@@ -11,9 +11,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"github.com/keyweir/keyweir/internal/checkpoint"
 	"github.com/keyweir/keyweir/internal/sched"
 )
@@ -31,18 +28,18 @@ type rig struct {
 
 type heldCall struct {
 	*sched.Call
-	topic   string
+	outcome sched.Outcome
 	release chan struct{}
 }
 
 // String names the call's first record.
 func (c *heldCall) String() string {
-	return fmt.Sprintf("%s/%d@%d", c.topic, c.Records[0].Partition(), c.Records[0].Offset)
+	return fmt.Sprintf("%s/%d@%d", c.Records[0].Partition().Topic, c.Records[0].Partition().Index, c.Records[0].Offset)
 }
 
 func newRig(t *testing.T, workers int, budget int64) *rig {
 	r := &rig{t: t}
-	r.Scheduler = sched.New(workers, budget, func() { r.flows.Add(1) })
+	r.Scheduler = sched.New(sched.Config{Concurrency: workers, Writes: 4, Budget: budget, OnFlow: func() { r.flows.Add(1) }})
 	r.Start()
 	t.Cleanup(func() {
 		for _, p := range r.parts {
@@ -60,20 +57,21 @@ func newRig(t *testing.T, workers int, budget int64) *rig {
 }
 
 func (r *rig) route(cfg sched.RouteConfig) *sched.Route {
-	cfg.Topic, cfg.MaxRecords, cfg.MaxBytes = cmp.Or(cfg.Topic, "t"), cmp.Or(cfg.MaxRecords, 1), cmp.Or(cfg.MaxBytes, 1<<20)
-	cfg.Probes = backoff.NewConstantBackOff(10 * time.Millisecond)
-	cfg.Run = func(call *sched.Call) {
-		held := &heldCall{call, cfg.Topic, make(chan struct{})}
+	cfg.MaxRecords, cfg.MaxBytes = cmp.Or(cfg.MaxRecords, 1), cmp.Or(cfg.MaxBytes, 1<<20)
+	cfg.ProbeWait = func(int32) time.Duration { return 10 * time.Millisecond }
+	cfg.Run = func(call *sched.Call) sched.Outcome {
+		held := &heldCall{Call: call, release: make(chan struct{})}
 		r.mu.Lock()
 		r.running = append(r.running, held)
 		r.mu.Unlock()
 		<-held.release
+		return held.outcome
 	}
 	return r.Route(cfg)
 }
 
 func (r *rig) open(rt *sched.Route, index int32, from int64, inherited *checkpoint.Checkpoint) (*sched.Partition, int64) {
-	p, next := rt.Open(context.Background(), index, from, inherited)
+	p, next := rt.Open(context.Background(), sched.Name{Topic: "t", Index: index}, from, inherited)
 	r.parts = append(r.parts, p)
 	return p, next
 }
@@ -85,7 +83,7 @@ func (r *rig) calls() []*heldCall {
 	defer r.mu.Unlock()
 	return slices.SortedStableFunc(slices.Values(r.running), func(a, b *heldCall) int {
 		x, y := a.Records[0], b.Records[0]
-		return cmp.Or(cmp.Compare(a.topic, b.topic), cmp.Compare(x.Partition(), y.Partition()), cmp.Compare(x.Offset, y.Offset))
+		return cmp.Or(cmp.Compare(x.Partition().Index, y.Partition().Index), cmp.Compare(x.Offset, y.Offset))
 	})
 }
 
@@ -109,27 +107,38 @@ func (r *rig) end(c *heldCall) {
 }
 
 func (r *rig) succeed(c *heldCall) {
-	for _, record := range c.Records {
-		record.Done = true
-	}
-	c.Succeeded = true
+	c.outcome = sched.Outcome{AllDone: true, Evidence: sched.Succeeded}
 	r.end(c)
 }
 
-// hungry returns what a parked key wants read, if any does.
-func (r *rig) hungry() (sched.Refill, bool) {
+// fail makes a call's one record wait.
+func (r *rig) fail(c *heldCall, wait time.Duration) {
+	c.outcome.Results = []sched.Result{{Action: sched.Retry, Wait: wait}}
+	r.end(c)
+}
+
+// nextSweep returns a partition that wants records read back, if any does.
+func (r *rig) nextSweep() (p *sched.Partition, from int64) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Nanosecond)
 	defer cancel()
-	want, err := r.NextRefill(ctx)
+	p, from, _ = r.NextSweep(ctx)
 	synctest.Wait()
-	return want, err == nil
+	return p, from
+}
+
+func add(p *sched.Partition, records []sched.Input) {
+	p.Add(len(records), func(i int) sched.Input { return records[i] })
+}
+
+func refill(p *sched.Partition, next int64, records []sched.Input) {
+	p.Refill(next, len(records), func(i int) sched.Input { return records[i] })
 }
 
 // keyed returns a record of size bytes for each key, from an offset on.
-func keyed(from int64, size int, keys ...string) (records []*kgo.Record) {
+func keyed(from int64, size int, keys ...string) (records []sched.Input) {
 	value := make([]byte, size)
 	for i, key := range keys {
-		records = append(records, &kgo.Record{Offset: from + int64(i), Key: []byte(key), Value: value})
+		records = append(records, sched.Input{Offset: from + int64(i), Key: []byte(key), Value: value})
 	}
 	return records
 }

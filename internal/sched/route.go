@@ -4,7 +4,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
 	"golang.org/x/time/rate"
 )
 
@@ -18,66 +17,53 @@ const (
 	Unordered
 )
 
-// RouteConfig says how one topic's records are run.
+// RouteConfig says how a handler's records are run.
 type RouteConfig struct {
-	Topic    string
 	Ordering Ordering
-	// Run handles a call and sets its outcome. A record that it leaves not
-	// Done runs again.
-	Run func(*Call)
+	// Run handles a call. It must not change the call or its records.
+	Run func(*Call) Outcome
 
 	Concurrency int           // 0 for no limit of its own
 	Limiter     *rate.Limiter // of calls; may be nil
-	Probes      backoff.BackOff
+	// ProbeWait returns the time between calls in an outage, after so many.
+	ProbeWait func(probes int32) time.Duration
 
 	MaxRecords int // in one call
 	MaxBytes   int
 	MaxWait    time.Duration // for a call to fill
 }
 
-// Route is one topic's handler, with its limits.
+// Route is a handler with its limits, and the partitions that it serves.
 type Route struct {
 	RouteConfig
 	s *Scheduler
 
-	parts   map[int32]*Partition
-	last    *Partition // of a ring of those that may have ready work
-	forming *Call
-	due     time.Time // when forming starts, full or not
-	retries []*Call   // failed calls that run again as they are
-	fresh   bool      // whether new work goes before retries this time
-	ghosts  map[ghost]struct{}
+	parts    map[Name]*Partition
+	last     *Partition // of a ring of those that may have fresh work
+	lanes    [3]lane
+	oldCalls map[oldCall]bool
 
-	running   int
+	running    int
+	runningOld int      // calls that are not of the fresh lane
+	freshCalls int      // since the last of those
+	lastOld    laneKind // the lane of that one
+	look       int      // the last search in which it was asked for a call
+
 	done      int64
 	bytes     int64
+	keys      int
 	unseen    int64 // packed bytes in its partitions' inboxes
 	paused    bool
-	down      bool      // only probes run
-	notBefore time.Time // set by the limiter and by probing
-	alarm     *time.Timer
-	alarmAt   time.Time
-}
-
-// ghost is a chain whose call has outlived its partition.
-type ghost struct {
-	partition int32
-	id        uint64
+	notBefore time.Duration // set by the limiter and by Outcome.Pause; 0 if not set
+	health    health
 }
 
 // Route adds a route.
 func (s *Scheduler) Route(cfg RouteConfig) *Route {
-	rt := &Route{RouteConfig: cfg, s: s, parts: map[int32]*Partition{}, ghosts: map[ghost]struct{}{}}
+	rt := &Route{RouteConfig: cfg, s: s, parts: map[Name]*Partition{}, oldCalls: map[oldCall]bool{}}
 	if rt.Concurrency == 0 {
 		rt.Concurrency = math.MaxInt
 	}
-	rt.alarm = time.AfterFunc(math.MaxInt64, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		rt.alarmAt = time.Time{}
-		s.wake()
-	})
-	rt.alarm.Stop()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.routes = append(s.routes, rt)
@@ -93,168 +79,116 @@ func (rt *Route) SetPaused(paused bool) {
 }
 
 // Capacity returns about how many records the route could be running now, and
-// whether its dependency is down.
-func (rt *Route) Capacity() (records int, down bool) {
+// whether it is in an outage.
+func (rt *Route) Capacity() (records int, outage bool) {
 	s := rt.s
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	outage = rt.health.state != healthy || rt.health.unavailable
 	switch {
-	case rt.paused || s.bytes >= s.budget:
-		return 0, rt.down
-	case rt.down:
+	case rt.paused || s.bytes >= s.cfg.Budget:
+		return 0, outage
+	case rt.health.state == down:
 		return 2, true // something to probe with, and another in case that one is at fault
 	}
 	calls := min(rt.Concurrency, max(1, s.limit-(s.running-rt.running)))
 	if rt.Limiter != nil && float64(rt.Limiter.Limit()) < float64(calls) {
 		calls = min(calls, rt.running+rt.Limiter.Burst()+int(rt.Limiter.Limit()))
 	}
-	return calls * min(rt.MaxRecords, 1<<10), false
+	return calls * min(rt.MaxRecords, 1<<10), outage
 }
 
-func (rt *Route) ready() bool { return rt.last != nil || len(rt.retries) > 0 || rt.forming != nil }
-
-// held reports whether the route's own limits keep it from starting a call.
-func (rt *Route) held() bool {
-	return rt.paused || rt.running >= rt.Concurrency || !rt.notBefore.IsZero() && time.Now().Before(rt.notBefore)
-}
-
-// wakeAt makes a worker look for work at t, or earlier.
-func (rt *Route) wakeAt(t time.Time) {
-	if rt.alarmAt.IsZero() || t.Before(rt.alarmAt) {
-		rt.alarmAt = t
-		rt.alarm.Reset(time.Until(t))
-	}
-}
-
-func (rt *Route) take() *Call {
-	if !rt.ready() || !rt.admit() {
+// nextCall asks the routes for a call. The one with the fewest running is asked
+// first, so that a slow handler cannot gather all the workers from a quick one.
+func (s *Scheduler) nextCall() *Call {
+	if s.busy() {
 		return nil
 	}
-	// Taking turns keeps a crowd of failing calls from starving healthy keys,
-	// and makes probes try different records.
-	var call *Call
-	if rt.fresh = !rt.fresh; rt.fresh {
-		call = rt.gather()
-	}
-	if call == nil {
-		call = rt.nextRetry()
-	}
-	if call == nil && !rt.fresh {
-		call = rt.gather()
-	}
-	if call == nil {
-		return nil
-	}
-	if rt.Limiter != nil {
-		rt.Limiter.Reserve()
-	}
-	if call.Probe = rt.down; call.Probe {
-		rt.notBefore = time.Now().Add(rt.Probes.NextBackOff())
-		rt.wakeAt(rt.notBefore)
-	}
-	return call
-}
-
-func (rt *Route) admit() bool {
-	if rt.held() {
-		if !rt.paused && rt.running < rt.Concurrency {
-			rt.wakeAt(rt.notBefore)
+	s.look++
+	for rt := s.leastBusy(); rt != nil; rt = s.leastBusy() {
+		if call := rt.nextCall(); call != nil {
+			return call
 		}
+	}
+	if s.crowded {
+		s.parkHotKeys()
+	}
+	return nil
+}
+
+// leastBusy returns a route with work that this search has not yet asked. Equals take turns.
+func (s *Scheduler) leastBusy() (least *Route) {
+	i := s.turn
+	for range s.routes {
+		i++
+		if i >= len(s.routes) {
+			i = 0
+		}
+		if rt := s.routes[i]; rt.look != s.look && rt.hasWork() && (least == nil || rt.running < least.running) {
+			least, s.turn = rt, i
+		}
+	}
+	if least != nil {
+		least.look = s.look
+	}
+	return least
+}
+
+func (s *Scheduler) anyReady() bool {
+	for _, rt := range s.routes {
+		if rt.hasWork() && rt.mayStart() {
+			return true
+		}
+	}
+	return false
+}
+
+// mayStart reports whether the route's limits let it start a call. If time will
+// change that, it sets the alarm.
+func (rt *Route) mayStart() bool {
+	s := rt.s
+	// With many workers and several routes, the last worker is kept for the others.
+	const many = 16
+	if rt.paused || rt.running >= rt.Concurrency || len(s.routes) > 1 && s.limit >= many && rt.running >= s.limit-1 {
 		return false
 	}
-	rt.notBefore = time.Time{}
-	if rt.Limiter == nil || rt.Limiter.Limit() == rate.Inf {
-		return true
+	if rt.notBefore > 0 && s.clock() < rt.notBefore {
+		s.wakeAt(rt.notBefore)
+		return false
 	}
+	rt.notBefore = 0
+	return (rt.health.state != down || rt.probeIsDue()) && (rt.Limiter == nil || rt.hasToken())
+}
+
+func (rt *Route) hasToken() bool {
 	missing := 1 - rt.Limiter.Tokens()
-	if missing <= 0 {
+	if missing <= 0 || rt.Limiter.Limit() == rate.Inf {
 		return true
 	}
 	// The user may change the limit at any time, so never sleep long on it.
 	seconds := min(missing/max(0, float64(rt.Limiter.Limit())), tick.Seconds())
-	rt.notBefore = time.Now().Add(time.Duration(seconds*float64(time.Second)) + 1)
-	rt.wakeAt(rt.notBefore)
+	rt.notBefore = rt.s.after(time.Duration(seconds*float64(time.Second)) + 1)
+	rt.s.wakeAt(rt.notBefore)
 	return false
 }
 
-func (rt *Route) nextRetry() *Call {
-	for len(rt.retries) > 0 {
-		call := rt.retries[0]
-		rt.retries[0], rt.retries = nil, rt.retries[1:]
-		if len(call.Records) > 0 {
-			return call
-		}
+func (rt *Route) started(call *Call) {
+	rt.running++
+	rt.freshCalls++
+	if call.lane != fresh {
+		rt.runningOld++
+		rt.freshCalls, rt.lastOld = 0, call.lane
 	}
-	return nil
+	if rt.Limiter != nil {
+		rt.Limiter.Reserve()
+	}
+	rt.noteStart(call)
 }
 
-// gather fills a call from the partitions in turn, and returns it if it is full
-// or has waited long enough.
-func (rt *Route) gather() *Call {
-	call := rt.forming
-	if call == nil {
-		call = rt.s.newCall(rt)
+func (rt *Route) ended(call *Call, outcome *Outcome) {
+	rt.running--
+	if call.lane != fresh {
+		rt.runningOld--
 	}
-	for !call.full && rt.last != nil {
-		p := rt.last.ringNext
-		if p.give(call) {
-			rt.last = p
-			continue
-		}
-		if rt.last.ringNext, p.ringNext = p.ringNext, nil; p == rt.last {
-			rt.last = nil
-		}
-	}
-	fresh := rt.forming == nil
-	set(&rt.forming, nil)
-	switch {
-	case len(call.Records) == 0:
-		rt.s.freeCall(call)
-		return nil
-	case call.full:
-		return call
-	case fresh:
-		rt.due = time.Now().Add(rt.MaxWait)
-	}
-	if !time.Now().Before(rt.due) {
-		return call
-	}
-	rt.forming = call
-	rt.wakeAt(rt.due)
-	return nil
-}
-
-// offer puts p in the ring.
-func (rt *Route) offer(p *Partition) {
-	switch {
-	case p.ringNext != nil:
-		return
-	case rt.last == nil:
-		p.ringNext = p
-	default:
-		p.ringNext, rt.last.ringNext = rt.last.ringNext, p
-	}
-	rt.last = p
-}
-
-// noteHealth starts and ends outages. Only a probe can end one, because a call
-// from before the outage says nothing about the dependency now.
-func (rt *Route) noteHealth(call *Call, firstSettled bool) {
-	switch {
-	case call.unavailable:
-		wait := call.wait
-		if !rt.down {
-			rt.down = true
-			rt.Probes.Reset()
-			wait = max(wait, rt.Probes.NextBackOff())
-		}
-		if t := time.Now().Add(wait); t.After(rt.notBefore) {
-			rt.notBefore = t
-		}
-		rt.wakeAt(rt.notBefore)
-	case call.Succeeded && call.Probe && rt.down:
-		rt.down, rt.notBefore = false, time.Time{}
-	case call.Probe && rt.down && firstSettled:
-		rt.notBefore = time.Time{} // a skipped or dead record tested nothing, so try the next
-	}
+	rt.noteEvidence(call, outcome)
 }

@@ -1,70 +1,85 @@
-// Package sched decides which record runs next. It talks to no broker: sources
-// add records to a [Partition], and a [Route] runs them.
+// Package sched decides which record runs next. It knows no Kafka client: a
+// source adds records to a [Partition], and a [Route] runs them.
 //
 // A record waits in its partition's inbox, in log order, until a free worker
-// looks at it. If its key is busy the record joins that key's chain, and
-// otherwise it runs. So only keys that are running or waiting have a chain, any
-// free worker takes the oldest ready record, and a record that waits for a
-// retry holds no worker.
+// looks at it. It then joins the chain of its key, and runs if it is that chain's
+// first. So only keys that are running or waiting have a chain, any free worker
+// takes the oldest record that is ready, and a key that waits holds no worker.
 package sched
 
 import (
+	"math"
 	"sync"
 	"time"
 )
 
-// tick paces the chores that no event triggers, and is the resolution of the
+// tick paces the checks that no event triggers, and is the resolution of the
 // clock that times calls.
 const tick = 200 * time.Millisecond
 
+// Config is a scheduler's limits.
+type Config struct {
+	Concurrency int   // calls at once
+	Writes      int   // outputs being written at once
+	Budget      int64 // bytes of records and waiting keys
+
+	// OnFlow is called when a partition's Full has changed. It must not block or
+	// call back.
+	OnFlow func()
+}
+
 // Scheduler runs the calls of several routes on one pool of workers.
 type Scheduler struct {
-	budget int64
-	onFlow func()
-	hungry chan struct{} // signals that a parked key wants records
-	roomy  chan struct{} // signals that the buffer is under its budget
-	quit   chan struct{}
-	chores sync.WaitGroup
-	pool   sync.WaitGroup
-
-	feedMu sync.Mutex // held while records are added
+	cfg         Config
+	began       time.Time
+	sweepWanted chan struct{} // signals that a partition may have records to read back
+	caughtUp    chan struct{} // signals that the workers are no longer far behind
+	quit        chan struct{}
+	ticking     sync.WaitGroup
+	pool        sync.WaitGroup // workers and writers
 
 	// mu guards the fields below and the state of every route, partition, chain
 	// and call. A running call's records belong to its worker.
-	mu         sync.Mutex
-	limit      int
-	running    int
-	workers    []*worker
-	idle       []*worker
-	waking     bool // a worker has been woken and has not yet looked for work
-	closed     bool
-	crew       crew
-	now        time.Duration // since Start, as of the last tick
-	routes     []*Route
-	turn       int
+	mu      sync.Mutex
+	limit   int
+	alone   bool // see SetAlone
+	running int
+	workers []*worker
+	idle    []*worker
+	waking  bool // a worker has been woken and has not yet looked for work
+	closed  bool
+	quick   quickCalls
+	routes  []*Route
+	turn    int // the route that started the last call
+	look    int // counts the searches for a route
+
+	now     time.Duration // since began, as of the last tick
+	due     chainHeap     // every waiting chain, by the time when it may go on
+	alarm   *time.Timer
+	alarmAt time.Duration // never, if it is not set
+
+	toWrite chainQueue
+	writing map[*chain]write
+
 	partitions int
+	full       int // partitions
 	bytes      int64
-	crowded    bool // some partition may have a key to park
-	parked     []*chain
-	records    spares[Record]
-	chains     spares[chain]
-	calls      spares[Call]
+	keys       int          // chains that are counted in bytes
+	crowded    bool         // some partition may have a hot key to park
+	sweeping   []*Partition // those with parked keys, next in turn first
+
+	records spares[Record]
+	chains  spares[chain]
+	calls   spares[Call]
 }
 
-type worker struct {
-	wake     chan struct{}
-	call     *Call
-	calls    int
-	runEnded time.Time
-}
+const never = time.Duration(math.MaxInt64)
 
-// New makes a scheduler that runs at most concurrency calls at once and holds
-// about budget bytes. It calls onFlow, which must not block or call back, when
-// a partition's Full has changed.
-func New(concurrency int, budget int64, onFlow func()) *Scheduler {
+// New makes a scheduler.
+func New(cfg Config) *Scheduler {
 	return &Scheduler{
-		limit: concurrency, budget: budget, onFlow: onFlow,
-		hungry: make(chan struct{}, 1), roomy: make(chan struct{}, 1), quit: make(chan struct{}),
+		cfg: cfg, limit: cfg.Concurrency, alarmAt: never, writing: map[*chain]write{},
+		sweepWanted: make(chan struct{}, 1), caughtUp: make(chan struct{}, 1), quit: make(chan struct{}),
 	}
 }
 
@@ -72,8 +87,10 @@ func New(concurrency int, budget int64, onFlow func()) *Scheduler {
 func (s *Scheduler) Start() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.crew.timer = time.AfterFunc(crewCheck, s.checkCrew)
-	s.chores.Go(s.doChores)
+	s.began = time.Now()
+	s.alarm = time.AfterFunc(never, s.onAlarm)
+	s.quick.timer = time.AfterFunc(never, s.checkQuickCalls)
+	s.ticking.Go(s.keepTicking)
 }
 
 // SetConcurrency changes the limit. Calls above a lowered limit run to their end.
@@ -84,8 +101,16 @@ func (s *Scheduler) SetConcurrency(n int) {
 	s.wake()
 }
 
+// SetAlone makes each call have one record, and start only when no other runs.
+func (s *Scheduler) SetAlone(alone bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.alone = alone
+	s.wake()
+}
+
 // Close stops the workers, after every partition has been closed. It returns
-// the calls that have not returned; their workers end when they do.
+// the calls and writes that have not returned; their goroutines end when they do.
 func (s *Scheduler) Close() []Running {
 	s.mu.Lock()
 	s.closed = true
@@ -93,125 +118,63 @@ func (s *Scheduler) Close() []Running {
 		w.wake <- struct{}{}
 	}
 	s.idle = nil
-	s.crew.timer.Stop()
-	for _, rt := range s.routes {
-		rt.alarm.Stop()
-	}
+	s.quick.timer.Stop()
+	s.alarm.Stop()
 	stuck := s.runningFor(0)
 	s.mu.Unlock()
 	close(s.quit)
-	s.chores.Wait()
+	s.ticking.Wait()
 	if len(stuck) == 0 {
 		s.pool.Wait()
 	}
 	return stuck
 }
 
-func (s *Scheduler) doChores() {
-	began, ticker := time.Now(), time.NewTicker(tick)
+func (s *Scheduler) keepTicking() {
+	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-s.quit:
 			return
-		case now := <-ticker.C:
+		case <-ticker.C:
 			s.mu.Lock()
-			s.now = now.Sub(began)
-			s.reflow()
+			s.now = s.clock()
+			s.reviewBuffer()
 			s.mu.Unlock()
 		}
 	}
 }
 
-// wake gets one worker to look for work. That worker wakes the next if more is
-// ready, so a burst costs only as many wake-ups as it can use.
-func (s *Scheduler) wake() {
-	if s.waking || s.running >= s.limit || s.closed || s.partitions == 0 || s.crew.full() {
-		return
+// clock returns the exact time, which is too dear to read for each record.
+func (s *Scheduler) clock() time.Duration { return time.Since(s.began) }
+
+// after returns the time when wait will have passed.
+func (s *Scheduler) after(wait time.Duration) time.Duration { return s.clock() + min(wait, never/2) }
+
+// wakeAt makes a worker look for work at that time, or earlier. Whatever holds
+// that worker back then sets the alarm again.
+func (s *Scheduler) wakeAt(at time.Duration) {
+	if at < s.alarmAt && !s.closed {
+		s.alarmAt = at
+		s.alarm.Reset(at - s.clock())
 	}
-	s.waking = true
-	if n := len(s.idle); n > 0 {
-		s.idle[n-1].wake <- struct{}{}
-		s.idle = s.idle[:n-1]
-		return
-	}
-	w := &worker{wake: make(chan struct{}, 1)}
-	s.workers = append(s.workers, w)
-	s.pool.Go(func() { s.work(w) })
 }
 
-func (s *Scheduler) work(w *worker) {
-	defer s.replace(w)
-	s.mu.Lock()
-	s.waking = false
-	for !s.closed {
-		call := s.take()
-		if call == nil {
-			s.idle = append(s.idle, w)
-			s.mu.Unlock()
-			<-w.wake
-			s.mu.Lock()
-			s.waking = false
-			continue
-		}
-		w.call = call
-		s.mu.Unlock()
-		length, short := w.run(call)
-		s.mu.Lock()
-		if short {
-			s.formCrew(call.route, length)
-		}
-		w.call = nil
-		s.finish(call)
-	}
-	s.mu.Unlock()
-}
-
-// replace covers a call that ended its goroutine with runtime.Goexit.
-func (s *Scheduler) replace(w *worker) {
-	if w.call == nil {
-		return
-	}
+// onAlarm lets the chains go on whose wait is over.
+func (s *Scheduler) onAlarm() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	call := w.call
-	w.call = nil
-	s.finish(call)
-	s.pool.Go(func() { s.work(w) })
-}
-
-// take starts the next call, giving the routes turns.
-func (s *Scheduler) take() *Call {
-	if s.running >= s.limit || s.crew.full() {
-		return nil
-	}
-	for range s.routes {
-		if s.turn++; s.turn >= len(s.routes) {
-			s.turn = 0
-		}
-		call := s.routes[s.turn].take()
-		if call == nil {
-			continue
-		}
-		s.start(call)
-		if !s.waking && !s.crew.full() && s.anyReady() {
-			s.wake()
-		}
-		return call
-	}
-	if s.crowded {
-		s.parkCrowders()
-	}
-	return nil
-}
-
-func (s *Scheduler) anyReady() bool {
-	for _, rt := range s.routes {
-		if rt.ready() && rt.admit() {
-			return true
+	s.alarmAt = never
+	for now := s.clock(); len(s.due) > 0 && s.due[0].key <= int64(now); {
+		if c := s.due.pop().chain; !c.part.halted {
+			c.part.place(c)
 		}
 	}
-	return false
+	if len(s.due) > 0 {
+		s.wakeAt(time.Duration(s.due[0].key))
+	}
+	s.wake()
 }
 
 func signal(c chan struct{}) {

@@ -32,7 +32,7 @@ func (m *model) feed(l *lane) bool {
 		return false
 	}
 	l.next = records[len(records)-1].Offset + 1
-	l.owner.Add(records)
+	add(l.owner, records)
 	m.inspect()
 	return true
 }
@@ -46,21 +46,24 @@ func (m *model) catchUp() bool {
 		m.inspect()
 		return true
 	}
-	want, ok := m.hungry()
-	if !ok {
+	p, from := m.nextSweep()
+	if p == nil {
 		return false
 	}
 	m.seen["refill"]++
-	l := m.lanes[want.Index]
-	records, next := l.fetch(want.From, 1+m.rng.IntN(int(m.budget/4)))
-	if want.From < l.start {
+	l := m.lanes[p.Index]
+	records, next := l.fetch(from, 1+m.rng.IntN(int(m.budget/4)))
+	if from < l.start {
 		m.seen["refill below the log"]++
 		records, next = nil, l.start
 	}
-	if next <= want.From {
-		m.t.Fatalf("a parked key wants offset %d of a log that ends at %d", want.From, l.end)
+	if next <= from {
+		m.t.Fatalf("a parked key wants offset %d of a log that ends at %d", from, l.end)
 	}
-	m.delivery = func() { want.Partition.Refill(want.From, next, records) }
+	if m.rng.IntN(10) == 0 { // the fetch fails
+		records, next = nil, from
+	}
+	m.delivery = func() { refill(p, next, records) }
 	return true
 }
 
@@ -89,7 +92,7 @@ func (m *model) commit(l *lane) {
 	}
 	m.seen["key entry"] += len(stored.Keys)
 	for _, e := range l.entries {
-		says := e.LeaderEpoch <= stored.Epoch && stored.Done(e.Offset, checkpoint.Hash(e.Key)) ||
+		says := e.Epoch <= stored.Epoch && stored.Done(e.Offset, checkpoint.Hash(e.Key)) ||
 			e.Offset < min(l.offset, l.epochEnd(stored.Epoch))
 		switch {
 		case !e.owed():
@@ -112,8 +115,7 @@ func (m *model) handOver(l *lane) {
 	l.draining = true
 	late := m.rng.IntN(5) == 0
 	for _, c := range m.inspect() {
-		// A call that its answer narrows needs another.
-		for !late && m.started[c] != nil && slices.ContainsFunc(c.Records, func(r *sched.Record) bool { return r.Partition() == l.index }) {
+		if !late && slices.ContainsFunc(c.Records, func(r *sched.Record) bool { return r.Partition().Index == l.index }) {
 			m.answer(c, m.rng.IntN(4) == 0)
 			m.inspect()
 		}

@@ -14,26 +14,24 @@ const fetchRecords = 1000
 // until an empty handler has run them all.
 func pipeline(tb testing.TB, ordering sched.Ordering, keys, batch int) func() {
 	var left sync.WaitGroup
-	s := sched.New(64, 64<<20, func() {})
+	s := sched.New(sched.Config{Concurrency: 64, Budget: 64 << 20, OnFlow: func() {}})
 	s.Start()
-	p, next := s.Route(sched.RouteConfig{Ordering: ordering, MaxRecords: batch, MaxBytes: 1 << 20, Run: func(call *sched.Call) {
-		for _, r := range call.Records {
-			r.Done = true
-		}
+	p, next := s.Route(sched.RouteConfig{Ordering: ordering, MaxRecords: batch, MaxBytes: 1 << 20, Run: func(call *sched.Call) sched.Outcome {
 		left.Add(-len(call.Records))
-	}}).Open(tb.Context(), 0, 0, nil)
+		return sched.Outcome{AllDone: true}
+	}}).Open(tb.Context(), sched.Name{}, 0, nil)
 	tb.Cleanup(func() {
 		p.Close()
 		s.Close()
 	})
 	records := keyed(0, 100, repeated(fetchRecords/keys, distinct(keys)...)...)
 	return func() {
-		for _, r := range records {
-			r.Offset = next
+		for i := range records {
+			records[i].Offset = next
 			next++
 		}
 		left.Add(len(records))
-		p.Add(records)
+		add(p, records)
 		left.Wait()
 	}
 }

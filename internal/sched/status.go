@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Running is a call that has not returned, named by its first record.
+// Running is a call or a write that has not returned, named by its first record.
 type Running struct {
 	Topic     string
 	Partition int32
@@ -21,7 +21,7 @@ type Status struct {
 	Stuck       []Running
 }
 
-// Status lists the calls that have run for at least stuckAfter as stuck.
+// Status lists the calls and writes that have run for at least stuckAfter as stuck.
 func (s *Scheduler) Status(stuckAfter time.Duration) Status {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -30,58 +30,80 @@ func (s *Scheduler) Status(stuckAfter time.Duration) Status {
 }
 
 func (s *Scheduler) runningFor(least time.Duration) (calls []Running) {
-	for _, w := range s.workers {
-		if call := w.call; call != nil && s.now-call.started >= least {
-			r := call.Records[0]
-			calls = append(calls, Running{call.route.Topic, r.Partition(), r.Offset, s.now - call.started})
+	note := func(r *Record, started time.Duration) {
+		if p := r.chain.part; s.now-started >= least {
+			calls = append(calls, Running{p.Topic, p.Index, r.Offset, s.now - started})
 		}
+	}
+	for _, w := range s.workers {
+		if w.call != nil {
+			note(w.call.Records[0], w.call.started)
+		}
+	}
+	for _, w := range s.writing {
+		note(w.record, w.started)
 	}
 	return calls
 }
 
 // RouteStatus is a view of a route at one instant.
 type RouteStatus struct {
-	Running    int
-	Done       int64
-	Paused     bool
-	Down       bool
-	Partitions map[int32]*Partition
+	Running     int
+	Done        int64
+	Paused      bool
+	Outage      bool // retries, or all calls, are paced as probes
+	Unavailable bool // the handler says so, and no call has succeeded since
+	Partitions  map[Name]*Partition
 }
 
 // Status returns the route's state.
 func (rt *Route) Status() RouteStatus {
 	rt.s.mu.Lock()
 	defer rt.s.mu.Unlock()
-	return RouteStatus{Running: rt.running, Done: rt.done, Paused: rt.paused, Down: rt.down, Partitions: maps.Clone(rt.parts)}
+	return RouteStatus{
+		Running: rt.running, Done: rt.done, Paused: rt.paused, Partitions: maps.Clone(rt.parts),
+		Outage: rt.health.state != healthy, Unavailable: rt.health.unavailable,
+	}
 }
 
 // PartitionStatus is a view of a partition at one instant.
 type PartitionStatus struct {
-	Lowest int64     // the lowest unfinished offset, or -1 if it is not known
-	Oldest time.Time // about that record's timestamp; zero if none is held
-	Bytes  int64
-	Parked int
+	Lowest  int64     // the lowest unfinished offset, or -1 if it is not known
+	Oldest  time.Time // about when that record was written; zero if that is not known
+	Bytes   int64
+	Waiting int // keys whose first record has failed or was deferred
+	Parked  int // keys
+
+	Held       int // keys whose first record has nowhere to go
+	OldestHeld int64
 }
 
-// Status returns the partition's state.
+// Status returns the partition's state. Its cost grows with the number of keys.
 func (p *Partition) Status() PartitionStatus {
 	p.route.s.mu.Lock()
 	defer p.route.s.mu.Unlock()
-	status := PartitionStatus{Lowest: p.cursor(), Bytes: p.bytes, Parked: len(p.parked)}
-	if p.inbox.head != nil {
-		_, millis := p.inbox.first()
-		status.Oldest = time.UnixMilli(millis)
-	}
+	status := PartitionStatus{Lowest: p.cursor(), Bytes: p.bytes + int64(p.keys)*keyCost, Waiting: p.delayed, Parked: p.parked}
+	var oldest *chain
 	for c := range p.chains.all() {
-		if c.head == nil && c.parked == nil || c.first() >= status.Lowest && status.Lowest >= 0 {
-			continue
+		first := c.first()
+		if c.state == held {
+			if status.Held == 0 || first < status.OldestHeld {
+				status.OldestHeld = first
+			}
+			status.Held++
 		}
-		status.Lowest = c.first()
-		if c.head != nil {
-			status.Oldest = c.head.Timestamp()
-		} else if c.parked.millis != 0 {
-			status.Oldest = time.UnixMilli(c.parked.millis)
+		if first < status.Lowest || status.Lowest < 0 {
+			status.Lowest, oldest = first, c
 		}
+	}
+	switch {
+	case oldest != nil && oldest.head != nil:
+		status.Oldest = time.UnixMilli(writtenAt(oldest.head.millis, oldest.head.segment))
+	case oldest != nil && oldest.writtenAt != 0:
+		status.Oldest = time.UnixMilli(oldest.writtenAt)
+	case oldest == nil && p.inbox.head != nil:
+		_, millis := p.inbox.first()
+		status.Oldest = time.UnixMilli(writtenAt(millis, p.inbox.head))
 	}
 	return status
 }

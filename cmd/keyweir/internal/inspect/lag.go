@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/keyweir/keyweir/internal/checkpoint"
+	"github.com/keyweir/keyweir/internal/overflow"
 	"github.com/keyweir/keyweir/internal/timestamp"
 	"github.com/keyweir/keyweir/keying"
 )
@@ -131,6 +132,12 @@ func (c *Conn) topicLag(ctx context.Context, g *groupState, clusterID, topic str
 			progress = nil
 		}
 		reads.Go(func() error {
+			// Without the whole checkpoint, the shortened one counts fewer records as done.
+			whole, wholeErr := overflow.Read(ctx, c.client, g.name, progress)
+			if wholeErr == nil {
+				progress = whole
+			}
+			defer func() { row.DoneIsMinimum = row.DoneIsMinimum || wholeErr != nil }()
 			// The lag stands without its records, as for a login that may only describe.
 			if err := c.findHeld(ctx, log, row, readable, progress, scanLimit); err != nil {
 				row.Unreadable = err.Error()

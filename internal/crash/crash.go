@@ -1,0 +1,301 @@
+// Package crash finds a record that kills its process, from what consumer-group
+// commits say about the owners before this one.
+//
+// A partition is marked as running before its first call, and a clean end clears
+// the mark. So a new owner that finds it knows of a crash. A bad deploy also dies
+// again and again, so a record is blamed only when the process has died twice with
+// that record alone running.
+package crash
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/keyweir/keyweir/internal/sched"
+)
+
+// mode is how a member runs its calls. It applies to all partitions, since any
+// call can be the one that ends the process.
+//
+//	normal     -> closely     it takes on a partition whose last owner died
+//	any        -> oneAtATime  it takes on one whose last two owners died
+//	oneAtATime -> closely     the suspects have run, or no call has come for a while
+//	closely    -> normal      that while has passed, and its calls have returned
+type mode int
+
+const (
+	normal     mode = iota
+	closely         // it commits after every few records, so that another crash leaves few suspects
+	oneAtATime      // it commits the name of each record before running it
+)
+
+const (
+	// watchFor is how long a member must live for a crash to count as over.
+	watchFor = 10 * time.Second
+	// commitWait is how long a call waits for a commit that only helps to find a culprit.
+	commitWait = time.Second
+	// mostSuspects bounds how long a member runs one record at a time. If the
+	// culprit is further on, it takes more crashes to get there.
+	mostSuspects = 2000
+)
+
+// Config connects a [Watch] to its member.
+type Config struct {
+	// Commit commits every partition, with what [Watch.Note] returns for it.
+	Commit func(context.Context) error
+	// SetAlone is [sched.Scheduler.SetAlone].
+	SetAlone func(bool)
+	// Round is how many records may start between two commits, in mode closely.
+	Round int
+	Log   *slog.Logger
+}
+
+// Watch gates one member's calls.
+type Watch struct {
+	cfg       Config
+	calm      atomic.Bool // no call has anything to wait for
+	anyDeaths atomic.Bool
+	committer chan struct{} // held while committing
+
+	mu       sync.Mutex // guards the fields below
+	parts    map[sched.Name]*partition
+	unmarked int // partitions
+	mode     mode
+	until    time.Time // when the mode may end
+	suspects int64     // records still to run one at a time
+	allowed  int       // records that may start before the next commit
+	running  int       // records in calls that started before until
+	largest  int       // batch
+
+	commits, stored int       // the last one begun, and the last one confirmed
+	failedAt        time.Time // of the last that failed
+}
+
+type partition struct {
+	evidence
+	marked bool // no call needs to wait for a commit of evidence.running
+}
+
+// New makes a watch with no partitions.
+func New(cfg Config) *Watch {
+	w := &Watch{cfg: cfg, committer: make(chan struct{}, 1), parts: map[sched.Name]*partition{}}
+	w.calm.Store(true)
+	return w
+}
+
+// Open takes on a partition whose last commit has this note.
+func (w *Watch) Open(name sched.Name, note []byte) {
+	p := &partition{evidence: decode(note), marked: true}
+	p.inherit()
+	if p.crashes >= 2 {
+		w.cfg.Log.Warn("this partition's last owners died soon after they started: running records one at a time, in case one of them is the cause",
+			"topic", name.Topic, "partition", name.Index, "crashes", p.crashes)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.parts[name] = p
+	if len(p.deaths) > 0 {
+		w.anyDeaths.Store(true)
+	}
+	if p.crashes >= 2 {
+		w.suspects = max(w.suspects, min(max(p.suspects, int64(w.cfg.Round)), mostSuspects))
+		w.setMode(oneAtATime)
+	} else if p.crashes == 1 {
+		w.setMode(max(w.mode, closely))
+	}
+}
+
+func (w *Watch) setMode(m mode) {
+	if (m == oneAtATime) != (w.mode == oneAtATime) {
+		w.cfg.SetAlone(m == oneAtATime)
+	}
+	w.mode, w.until = m, time.Now().Add(watchFor)
+	w.calm.Store(w.mode == normal && w.unmarked == 0)
+}
+
+// advance ends a mode whose time is up.
+func (w *Watch) advance() {
+	switch {
+	case w.mode == normal || w.running > 0:
+	case w.mode == oneAtATime && (w.suspects <= 0 || time.Now().After(w.until)):
+		w.setMode(closely)
+	case time.Now().After(w.until):
+		w.setMode(normal)
+		for _, p := range w.parts {
+			p.crashes = 0
+		}
+	}
+}
+
+// Fed says that the partition is about to get its first records.
+func (w *Watch) Fed(name sched.Name) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if p := w.parts[name]; p != nil && !p.running {
+		p.running, p.marked = true, false
+		w.unmarked++
+		w.calm.Store(false)
+	}
+}
+
+// Drained says that the partition's calls have ended, and the process lives.
+func (w *Watch) Drained(name sched.Name) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if p := w.parts[name]; p != nil {
+		p.running, p.alone = false, 0
+		if w.mode != oneAtATime { // what comes next may be a deploy that mends the handler
+			p.crashes, p.deaths = 0, nil
+		}
+	}
+}
+
+// Close forgets the partition.
+func (w *Watch) Close(name sched.Name) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if p := w.parts[name]; p != nil {
+		w.mark(p)
+		delete(w.parts, name)
+	}
+}
+
+func (w *Watch) mark(p *partition) {
+	if !p.marked {
+		p.marked = true
+		w.unmarked--
+		w.calm.Store(w.mode == normal && w.unmarked == 0)
+	}
+}
+
+// Note returns what to commit for a partition whose lowest unfinished offset is given.
+func (w *Watch) Note(name sched.Name, lowest int64) []byte {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.advance()
+	p := w.parts[name]
+	if p == nil {
+		return nil
+	}
+	p.deaths = slices.DeleteFunc(p.deaths, func(offset int64) bool { return offset < lowest })
+	note := p.evidence
+	note.suspects = 0
+	if w.mode != normal {
+		note.suspects = max(w.suspects, int64(w.running+w.cfg.Round+w.largest))
+	}
+	return note.encode()
+}
+
+// EndsProcess implements engine.Gate.
+func (w *Watch) EndsProcess(r *sched.Record) bool {
+	if !w.anyDeaths.Load() {
+		return false
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	p := w.parts[r.Partition().Name]
+	return p != nil && p.blames(r.Offset)
+}
+
+// Enter implements engine.Gate.
+func (w *Watch) Enter(call *sched.Call) (leave func(), ok bool) {
+	if w.calm.Load() {
+		return nil, true
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.advance()
+	if w.mode == oneAtATime && len(call.Records) == 1 {
+		return w.enterAlone(call)
+	}
+	unmarked := func(r *sched.Record) bool {
+		p := w.parts[r.Partition().Name]
+		return p != nil && !p.marked
+	}
+	watched := w.mode == closely && time.Now().Before(w.until)
+	// Work goes on without these commits if they fail, as they do during a rebalance.
+	for time.Since(w.failedAt) > 5*commitWait && (watched && w.allowed <= 0 || slices.ContainsFunc(call.Records, unmarked)) {
+		if !w.commit(call.Context) {
+			break
+		}
+	}
+	if !watched {
+		return nil, true
+	}
+	n := len(call.Records)
+	w.allowed, w.running, w.largest = w.allowed-n, w.running+n, max(w.largest, n)
+	return func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.running -= n
+	}, true
+}
+
+func (w *Watch) enterAlone(call *sched.Call) (leave func(), ok bool) {
+	r := call.Records[0]
+	p := w.parts[r.Partition().Name]
+	if p == nil || p.blames(r.Offset) {
+		return nil, p != nil
+	}
+	w.running++
+	p.alone = r.Offset + 1
+	if !w.commit(call.Context) {
+		w.running--
+		p.alone = 0
+		return nil, false
+	}
+	return func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		p.alone, p.deaths = 0, slices.DeleteFunc(p.deaths, func(offset int64) bool { return offset == r.Offset })
+		// If the record is still unfinished, a death from now on must not count against it.
+		w.commit(call.Context)
+		w.running--
+		w.suspects--
+		w.until = time.Now().Add(watchFor)
+		w.advance()
+	}, true
+}
+
+// commit reports whether a commit that began after the call to it was confirmed.
+// Callers that come together share one. It lets go of the lock meanwhile.
+func (w *Watch) commit(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, commitWait)
+	defer cancel()
+	needed := w.commits + 1
+	w.mu.Unlock()
+	select {
+	case w.committer <- struct{}{}:
+		defer func() { <-w.committer }()
+		w.mu.Lock()
+	case <-ctx.Done():
+		w.mu.Lock()
+		return false
+	}
+	if w.commits >= needed {
+		return w.stored >= needed
+	}
+	w.commits++
+	var marking []*partition
+	for _, p := range w.parts {
+		if !p.marked {
+			marking = append(marking, p)
+		}
+	}
+	w.mu.Unlock()
+	err := w.cfg.Commit(ctx)
+	w.mu.Lock()
+	for _, p := range marking {
+		w.mark(p) // after a failure, the next periodic commit has the mark
+	}
+	if err != nil {
+		w.failedAt = time.Now()
+		return false
+	}
+	w.stored, w.allowed = w.commits, w.cfg.Round
+	return true
+}

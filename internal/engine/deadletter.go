@@ -1,0 +1,96 @@
+package engine
+
+import (
+	"context"
+	"errors"
+
+	"github.com/keyweir/keyweir/internal/deadletter"
+	"github.com/keyweir/keyweir/internal/guard"
+	"github.com/keyweir/keyweir/internal/sched"
+)
+
+// Letter is a record that cannot succeed.
+type Letter = deadletter.Letter
+
+// DeadLetter says where such records go. At most one field is set.
+type DeadLetter struct {
+	Topic string
+	Drop  func(context.Context, Letter) error
+}
+
+// LetterWriter writes to the dead-letter topic, and returns nil once the broker has the letter.
+type LetterWriter interface {
+	Write(ctx context.Context, l Letter) error
+}
+
+// giveUp returns the result for a record that no further call will mend.
+func (rt *Route) giveUp(r *sched.Record, tries sched.Tries, cause error) sched.Result {
+	tries.Waits, tries.MaxBatch = 0, 0
+	// The blame for a crash is an inference, so it never makes a record disappear.
+	if to := rt.e.cfg.DeadLetter; to.Topic != "" || to.Drop != nil && !errors.Is(cause, errEndsProcess) {
+		return sched.Result{Action: sched.Write, Tries: tries, Output: &letterOutput{rt, Plain(cause)}}
+	}
+	if rt.heldLog.Allow() {
+		rt.log.Error("a record cannot succeed, and holds up its key: "+heldRemedy,
+			"partition", r.Partition().Index, "offset", r.Offset, "error", describe(cause))
+	}
+	return sched.Result{Action: sched.Hold, Tries: tries}
+}
+
+const heldRemedy = "mend the handler and restart, or set DeadLetter.Topic"
+
+// letterOutput is the [sched.Output] of a record that is to be a dead letter.
+type letterOutput struct {
+	rt    *Route
+	cause error
+}
+
+func (o *letterOutput) Write(ctx context.Context, r *sched.Record) sched.Result {
+	if takenBack(r) {
+		return sched.Result{Action: sched.Done} // here, that is: its source will deliver it again
+	}
+	p := r.Partition()
+	err := o.rt.Dispose(ctx, Letter{
+		Key: r.Key(), Value: r.Value(), Headers: headersOf(r), Timestamp: Timestamp(r),
+		Topic: p.Topic, Partition: p.Index, Offset: r.Offset, Attempts: int(r.Tries.Failed), Err: o.cause,
+	})
+	return o.rt.afterWrite(r, err)
+}
+
+// afterWrite returns the result for a record whose output has been tried.
+func (rt *Route) afterWrite(r *sched.Record, err error) sched.Result {
+	result := sched.Result{Action: sched.Done}
+	if err != nil {
+		result = sched.Result{Action: sched.Retry, Wait: rt.e.cfg.Retry.wait(r.Tries.Waits), Tries: r.Tries, Err: err}
+		result.Tries.Waits++
+	}
+	if r.Ticket != nil {
+		r.Ticket.Settle(result)
+	}
+	return result
+}
+
+// Dispose sends a letter to the dead-letter topic or gives it to Drop, once.
+func (rt *Route) Dispose(ctx context.Context, l Letter) (err error) {
+	l.Group = rt.e.cfg.Group
+	verb, count := "dropped", &rt.Dropped
+	if rt.e.Letters == nil {
+		err = guard.Apart(func() error { return rt.e.cfg.DeadLetter.Drop(ctx, l) })
+	} else {
+		verb, count = "sent to the dead-letter topic", &rt.DeadLetters
+		end := rt.traceDeadLetter(ctx, l)
+		err = rt.e.Letters.Write(ctx, l)
+		end(err)
+	}
+	switch {
+	case err == nil:
+		count.Add(1)
+		if rt.deadLog.Allow() {
+			rt.log.Warn("a record was "+verb, "partition", l.Partition, "offset", l.Offset, "attempts", l.Attempts, "error", describe(l.Err))
+		}
+	case ctx.Err() == nil && rt.heldLog.Allow():
+		rt.log.Error("a record could not be "+verb+", and is held until it can",
+			"partition", l.Partition, "offset", l.Offset, "error", describe(err))
+	}
+	return err
+}

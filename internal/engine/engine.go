@@ -1,0 +1,147 @@
+// Package engine runs one call: it decodes the records, calls the handler, and
+// returns what came of it as a [sched.Outcome]. It knows no kind of group. What a
+// source has to say about a call goes through [Gate], and about a record through
+// [sched.Ticket].
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/semconv/v1.45.0/messagingconv"
+	"golang.org/x/time/rate"
+
+	"github.com/keyweir/keyweir"
+	"github.com/keyweir/keyweir/internal/client"
+	"github.com/keyweir/keyweir/internal/sched"
+	"github.com/keyweir/keyweir/internal/telemetry"
+)
+
+// Config is an engine's settings, already checked and with their defaults.
+type Config struct {
+	Cluster     keyweir.Cluster // for its logger and telemetry
+	Group       string
+	Concurrency int
+	BufferBytes int64
+	Ordering    sched.Ordering
+	CallTimeout time.Duration
+	Retry       Retry
+	DeadLetter  DeadLetter
+	OnFlow      func() // see [sched.Config]
+}
+
+// Gate lets a source hold calls back.
+type Gate interface {
+	// Enter is asked before each call. If it returns false, the records are offered
+	// again a moment later. Otherwise leave, if not nil, is called after the call.
+	Enter(call *sched.Call) (leave func(), ok bool)
+
+	// EndsProcess reports whether the record is known to kill whatever runs it.
+	EndsProcess(r *sched.Record) bool
+}
+
+// Engine runs the calls of several routes.
+type Engine struct {
+	*sched.Scheduler
+
+	// These may be set before Start.
+	Gate    Gate
+	Letters LetterWriter // if there is a dead-letter topic
+
+	cfg      Config
+	log      *slog.Logger
+	routes   []*Route
+	quit     context.CancelFunc
+	watching sync.WaitGroup
+
+	tracer          *telemetry.Tracer
+	sends           telemetry.Sends // of dead letters
+	processDuration metric.Float64Histogram
+}
+
+// New makes an engine with no routes.
+func New(cfg Config) (*Engine, error) {
+	// Drop is user code, which may count on the limit that its handlers have.
+	writes := max(cfg.Concurrency, 1024)
+	if cfg.DeadLetter.Drop != nil {
+		writes = cfg.Concurrency
+	}
+	e := &Engine{
+		Scheduler: sched.New(sched.Config{Concurrency: cfg.Concurrency, Writes: writes, Budget: cfg.BufferBytes, OnFlow: cfg.OnFlow}),
+		cfg:       cfg, log: client.Logger(cfg.Cluster).With("group", cfg.Group), tracer: telemetry.NewTracer(cfg.Cluster),
+	}
+	meter := telemetry.Meter(cfg.Cluster)
+	process, processErr := messagingconv.NewProcessDuration(meter, telemetry.Seconds)
+	sends, sendsErr := telemetry.NewSends(meter)
+	if err := errors.Join(processErr, sendsErr); err != nil {
+		return nil, fmt.Errorf("Cluster.MeterProvider: %w", err)
+	}
+	e.processDuration, e.sends = process.Inst(), sends
+	return e, nil
+}
+
+// Start must be called before the first partition is opened, and be followed by Close.
+func (e *Engine) Start() {
+	e.Scheduler.Start()
+	var ctx context.Context
+	ctx, e.quit = context.WithCancel(context.Background())
+	e.watching.Go(func() { client.Every(ctx, pauseCheck, e.logPauses) })
+	e.watching.Go(func() { client.Every(ctx, heldReminder, e.logHeld) })
+}
+
+// Close stops the engine, after every partition has been closed. It returns the
+// calls that have not returned.
+func (e *Engine) Close() []sched.Running {
+	e.quit()
+	e.watching.Wait()
+	return e.Scheduler.Close()
+}
+
+// Route runs one handler's calls.
+type Route struct {
+	*sched.Route
+	e       *Engine
+	spec    Spec
+	log     *slog.Logger
+	process telemetry.Operation
+
+	Keys                          telemetry.KeySample
+	Retries, DeadLetters, Dropped atomic.Int64
+
+	// Failures can come by the thousand. Each kind has its own allowance of
+	// log lines, so that the common ones cannot drown out the grave.
+	retryLog, deadLog, heldLog *rate.Limiter
+	outageLog, pauseLog        rate.Sometimes
+	outageLogged               atomic.Bool
+	wasPaused                  map[*sched.Partition]bool // belongs to logPauses
+
+	keysChecked atomic.Int32
+	wrongKey    atomic.Bool
+}
+
+// AddRoute must be called before Start. The route's logs and telemetry name spec.Topic.
+func (e *Engine) AddRoute(spec Spec) *Route {
+	spec.Timeout = cmp.Or(spec.Timeout, e.cfg.CallTimeout)
+	rt := &Route{
+		e: e, spec: spec, log: e.log.With("topic", spec.Topic), process: telemetry.Process(spec.Topic, e.cfg.Group),
+		retryLog: rate.NewLimiter(1, 20), deadLog: rate.NewLimiter(1, 20), heldLog: rate.NewLimiter(1, 20),
+		outageLog: rate.Sometimes{Interval: 30 * time.Second}, pauseLog: rate.Sometimes{Interval: 30 * time.Second},
+	}
+	rt.Keys.KeylessApart = e.cfg.Ordering != sched.ByKey
+	rt.Route = e.Route(sched.RouteConfig{
+		Ordering: e.cfg.Ordering, Run: rt.run, Concurrency: spec.Concurrency, Limiter: spec.Limiter, ProbeWait: e.cfg.Retry.probeWait,
+		MaxRecords: spec.MaxRecords, MaxBytes: spec.MaxBytes, MaxWait: spec.MaxWait,
+	})
+	e.routes = append(e.routes, rt)
+	return rt
+}
+
+// Process describes the route's work for telemetry.
+func (rt *Route) Process() telemetry.Operation { return rt.process }

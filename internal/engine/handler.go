@@ -1,0 +1,45 @@
+package engine
+
+import (
+	"context"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/keyweir/keyweir"
+	"github.com/keyweir/keyweir/internal/sched"
+)
+
+// Handler is the type behind consumer.Handler. It has no exported field, so
+// users see none, and the test kit can still get at it by a conversion.
+type Handler struct{ spec Spec }
+
+// NewHandler wraps spec.
+func NewHandler(spec Spec) Handler { return Handler{spec} }
+
+// Spec returns a copy of what h wraps.
+func (h Handler) Spec() Spec { return h.spec }
+
+// Spec is a handler without its type parameters, and its limits.
+type Spec struct {
+	Topic string
+	Err   error // what is wrong with it, if anything
+
+	Concurrency          int
+	Limiter              *rate.Limiter
+	Timeout              time.Duration
+	MaxRecords, MaxBytes int
+	MaxWait              time.Duration
+
+	// One of these is set. They turn panics into errors, and their errors have
+	// this package's marks.
+	One      func(ctx context.Context, rt *Route, r *sched.Record, headers keyweir.Headers) error
+	NewBatch func(size int) Batch
+}
+
+// Batch collects decoded records and then calls the handler with them.
+type Batch interface {
+	Add(ctx context.Context, rt *Route, r *sched.Record, headers keyweir.Headers) error
+	// Run may return [RecordErrors].
+	Run(ctx context.Context) error
+}

@@ -1,0 +1,213 @@
+package sched
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// laneKind sorts a route's ready chains by how new their work is. The last two
+// lanes hold old work. While fresh work waits, they get a quarter of the route's
+// calls and workers at most.
+type laneKind uint8
+
+const (
+	fresh   laneKind = iota // records on their first way through
+	catchUp                 // records that were deferred, or read back by a sweep
+	retry                   // records that have failed
+)
+
+type lane struct {
+	queue   chainQueue    // the fresh lane uses its partitions' inboxes and heaps instead
+	forming *Call         // a batch that is not full yet
+	due     time.Duration // when that starts, full or not
+}
+
+func (l *lane) hasWork() bool { return len(l.queue) > 0 || l.forming != nil }
+
+func (rt *Route) hasOldWork() bool { return rt.lanes[catchUp].hasWork() || rt.lanes[retry].hasWork() }
+
+func (rt *Route) hasWork() bool {
+	return rt.last != nil || rt.lanes[fresh].forming != nil || rt.hasOldWork()
+}
+
+// makeReady puts a chain that has a record in memory in its lane.
+func (rt *Route) makeReady(c *chain) {
+	switch {
+	case c.delay == failed || c.head.Tries.MaxBatch > 0:
+		c.part.count(c)
+		rt.lanes[retry].queue = append(rt.lanes[retry].queue, c)
+	case c.delay == deferred || c.parked || c.head.swept:
+		rt.lanes[catchUp].queue = append(rt.lanes[catchUp].queue, c)
+	default:
+		c.part.ready.push(c.head.Offset, c)
+		rt.offer(c.part)
+	}
+}
+
+// offer puts p in the ring.
+func (rt *Route) offer(p *Partition) {
+	switch {
+	case p.ringNext != nil:
+		return
+	case rt.last == nil:
+		p.ringNext = p
+	default:
+		p.ringNext, rt.last.ringNext = rt.last.ringNext, p
+	}
+	rt.last = p
+}
+
+// nextCall chooses between fresh work and old.
+func (rt *Route) nextCall() *Call {
+	if !rt.mayStart() {
+		return nil
+	}
+	if !rt.hasOldWork() {
+		return rt.gather(fresh)
+	}
+	workers := min(rt.s.limit, rt.Concurrency)
+	if rt.freshCalls >= 3 && rt.runningOld < max(1, workers/4) {
+		if call := rt.nextOldCall(); call != nil {
+			return call
+		}
+	}
+	if call := rt.gather(fresh); call != nil {
+		return call
+	}
+	// Old work that hangs must not keep the next fresh record waiting.
+	if rt.runningOld < workers-workers/8 {
+		return rt.nextOldCall()
+	}
+	return nil
+}
+
+// nextOldCall gives the two lanes of old work turns.
+func (rt *Route) nextOldCall() *Call {
+	kinds := [2]laneKind{retry, catchUp}
+	if rt.lastOld == retry {
+		kinds = [2]laneKind{catchUp, retry}
+	}
+	for _, kind := range kinds {
+		if !rt.lanes[kind].hasWork() || kind == retry && rt.health.state == failing && !rt.probeIsDue() {
+			continue
+		}
+		if call := rt.gather(kind); call != nil {
+			return call
+		}
+	}
+	return nil
+}
+
+// gather fills a call from a lane, and returns it if it is full or has waited
+// long enough.
+func (rt *Route) gather(kind laneKind) *Call {
+	s, l := rt.s, &rt.lanes[kind]
+	call, isNew := l.forming, l.forming == nil
+	switch {
+	case !isNew:
+		l.forming = nil
+	case s.alone || kind == retry && rt.health.state == failing:
+		// A probe has one record, since any batch might hold a bad one.
+		call = s.newCall(rt, kind, 1)
+	default:
+		call = s.newCall(rt, kind, rt.MaxRecords)
+	}
+	if kind == fresh {
+		rt.fillFromPartitions(call)
+	} else {
+		l.fill(call)
+	}
+	switch {
+	case len(call.Records) == 0:
+		s.freeCall(call)
+		return nil
+	case call.retryBatch:
+		slices.SortStableFunc(call.Records, func(a, b *Record) int { return cmp.Compare(a.Offset, b.Offset) })
+		return call
+	case call.state == full:
+		return call
+	case isNew:
+		l.due = s.after(rt.MaxWait)
+	}
+	if s.clock() >= l.due {
+		return call
+	}
+	l.forming = call
+	s.wakeAt(l.due)
+	return nil
+}
+
+// fillFromPartitions takes one record from each partition in turn.
+func (rt *Route) fillFromPartitions(call *Call) {
+	for call.state == forming && rt.last != nil {
+		p := rt.last.ringNext
+		if p.give(call) {
+			set(&rt.last, p)
+			continue
+		}
+		rt.last.ringNext, p.ringNext = p.ringNext, nil
+		if p == rt.last {
+			rt.last = nil
+		}
+	}
+}
+
+func (l *lane) fill(call *Call) {
+	for call.state == forming && len(l.queue) > 0 {
+		switch c := l.queue[0]; {
+		case c.part.halted:
+			l.queue.pop()
+		case c.head == nil:
+			c.part.place(l.queue.pop())
+		case call.extend(c):
+			l.queue.pop()
+		}
+	}
+}
+
+// extend adds as many of c's next records as fit, and reports whether any did.
+// If none did, the call is full.
+func (call *Call) extend(c *chain) bool {
+	r, before := c.head, len(call.Records)
+	if c.call == call {
+		r = c.taken.next
+	}
+	for ; r != nil && call.state == forming; r = r.next {
+		if !call.takes(r) {
+			if r == c.head {
+				call.state = full
+			}
+			break
+		}
+		if c.call != call {
+			c.state, c.call = inCall, call
+			call.chains = append(call.chains, c)
+		}
+		c.taken = r
+		call.Records = append(call.Records, r)
+		if len(call.Records) >= call.maxRecords || call.bytes >= call.route.MaxBytes {
+			call.state = full
+		}
+	}
+	return len(call.Records) > before
+}
+
+// takes reports whether r may join the call, and if so counts it in.
+func (call *Call) takes(r *Record) bool {
+	size, limit := int(r.to-r.from), int(r.Tries.MaxBatch)
+	switch {
+	case len(call.Records) == 0:
+		call.retryBatch = limit > 0
+	case call.bytes+size > call.route.MaxBytes:
+		call.state = full
+		return false
+	case call.retryBatch != (limit > 0), limit > 0 && len(call.Records) >= limit:
+		return false
+	}
+	if limit > 0 {
+		call.maxRecords = min(call.maxRecords, limit)
+	}
+	call.bytes += size
+	return true
+}

@@ -1,0 +1,222 @@
+package sched
+
+import (
+	"context"
+	"time"
+)
+
+// Call is one run of a handler, over one record or a batch. No chain is in two
+// calls at once.
+type Call struct {
+	Context context.Context // ends when a record's partition is taken away
+	Records []*Record       // each chain's in order
+	Outage  bool            // the route was in an outage when the call started
+
+	route  *Route
+	chains []*chain
+	cancel context.CancelCauseFunc // nil if Context is a partition's
+	onExit *Outcome
+	callFacts
+}
+
+// callFacts are the fields that start from zero when a call is reused.
+type callFacts struct {
+	state callState
+	lane  laneKind
+
+	bytes      int
+	maxRecords int
+	retryBatch bool // its records have a MaxBatch
+	probe      bool
+
+	started   time.Duration
+	round     int   // see quickCalls
+	successes int64 // the route's, when it started
+}
+
+// callState only ever moves down this list, and may leave states out.
+type callState uint8
+
+const (
+	forming   callState = iota // it takes more records
+	full                       // it takes no more, and is about to start
+	running                    // a worker has it
+	cancelled                  // its outcome will be ignored
+)
+
+// ReturnOnExit gives the outcome of a call whose goroutine is ending through
+// [runtime.Goexit], so that Run cannot return one.
+func (call *Call) ReturnOnExit(outcome Outcome) { call.onExit = &outcome }
+
+type worker struct {
+	wake  chan struct{}
+	call  *Call
+	timer stopwatch
+}
+
+// wake gets one worker to look for work. That worker wakes the next if more is
+// ready, so a burst costs only as many wake-ups as it can use.
+func (s *Scheduler) wake() {
+	if s.waking || s.busy() || s.closed || s.partitions == 0 {
+		return
+	}
+	s.waking = true
+	if n := len(s.idle); n > 0 {
+		s.idle[n-1].wake <- struct{}{}
+		s.idle = s.idle[:n-1]
+		return
+	}
+	w := &worker{wake: make(chan struct{}, 1)}
+	s.workers = append(s.workers, w)
+	s.pool.Go(func() { s.work(w) })
+}
+
+// busy reports whether no further call may start.
+func (s *Scheduler) busy() bool {
+	return s.running >= s.limit || s.quick.full() || s.alone && s.running > 0
+}
+
+// work is a worker's life: take a call, run it without the lock, finish it.
+func (s *Scheduler) work(w *worker) {
+	defer s.replaceExited(w)
+	s.mu.Lock()
+	s.waking = false
+	for !s.closed {
+		call := s.nextCall()
+		if call == nil {
+			s.idle = append(s.idle, w)
+			s.mu.Unlock()
+			<-w.wake
+			s.mu.Lock()
+			s.waking = false
+			continue
+		}
+		s.start(call)
+		w.call = call
+		s.mu.Unlock()
+
+		timed := w.timer.start()
+		outcome := call.route.Run(call)
+		if timed {
+			w.timer.ended = time.Now()
+		}
+
+		s.mu.Lock()
+		if timed {
+			s.limitForQuickCalls(call.route, &w.timer)
+		}
+		w.call = nil
+		s.finish(call, &outcome)
+	}
+	s.mu.Unlock()
+}
+
+// replaceExited covers a call that ended its goroutine.
+func (s *Scheduler) replaceExited(w *worker) {
+	call := w.call
+	if call == nil {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var outcome Outcome
+	if call.onExit != nil {
+		outcome, call.onExit = *call.onExit, nil
+	}
+	w.call = nil
+	s.finish(call, &outcome)
+	s.pool.Go(func() { s.work(w) })
+}
+
+func (s *Scheduler) start(call *Call) {
+	s.running++
+	call.state, call.started, call.round = running, s.now, s.quick.started()
+	call.route.started(call)
+	first := call.chains[0].part
+	set(&call.Context, first.ctx)
+	for _, c := range call.chains {
+		c.part.busy++
+		if c.part != first && call.cancel == nil {
+			call.Context, call.cancel = context.WithCancelCause(context.WithoutCancel(first.ctx))
+		}
+	}
+	if !s.waking && !s.busy() && s.anyReady() {
+		s.wake()
+	}
+}
+
+// finish applies a call's outcome to its records, and moves their chains on.
+func (s *Scheduler) finish(call *Call, outcome *Outcome) {
+	s.running--
+	s.quick.ended(call.round)
+	if call.cancel != nil {
+		call.cancel(nil)
+	}
+	if call.state == cancelled {
+		*outcome = Outcome{}
+	}
+	call.route.ended(call, outcome)
+
+	if outcome.AllDone {
+		for _, r := range call.Records {
+			r.done = true
+		}
+	}
+	var stops map[*chain]Result
+	var now time.Duration // one for the whole call, so that a batch's records are due together
+	if len(outcome.Results) > 0 {
+		stops, now = noteResults(call.Records, outcome.Results), s.clock()
+	}
+	for _, c := range call.chains {
+		p := c.part
+		c.call, c.taken = nil, nil
+		switch {
+		case p.closed:
+			p.oldCallEnded(c)
+		case stops == nil:
+			p.place(c)
+		default:
+			p.placeAfter(c, stops[c], now)
+		}
+		p.callEnded()
+	}
+	s.freeCall(call)
+}
+
+// noteResults writes results on their records, and returns each chain's first
+// that leaves a record unfinished.
+func noteResults(records []*Record, results []Result) map[*chain]Result {
+	stops := map[*chain]Result{}
+	for i, result := range results {
+		r := records[i]
+		_, stopped := stops[r.chain]
+		if result.Action == Retry || !stopped && result.Action != Again {
+			r.Tries = result.Tries
+		}
+		switch {
+		case stopped:
+		case result.Action == Done:
+			r.done = true
+		case result.Action == Write:
+			r.output = result.Output
+		default:
+			stops[r.chain] = result
+		}
+	}
+	return stops
+}
+
+func (s *Scheduler) newCall(rt *Route, lane laneKind, maxRecords int) *Call {
+	call := s.calls.get()
+	set(&call.route, rt)
+	call.callFacts = callFacts{lane: lane, maxRecords: maxRecords}
+	return call
+}
+
+func (s *Scheduler) freeCall(call *Call) {
+	if call.cancel != nil {
+		call.Context, call.cancel = nil, nil
+	}
+	call.Records, call.chains = call.Records[:0], call.chains[:0]
+	s.calls.put(call, s.limit)
+}

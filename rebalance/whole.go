@@ -1,0 +1,150 @@
+package rebalance
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+	"github.com/cespare/xxhash/v2"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/keyweir/keyweir/internal/checkpoint"
+	"github.com/keyweir/keyweir/internal/overflow"
+)
+
+// A checkpoint that does not fit its commit is first written whole to the group's
+// own topic. The commit then holds a shortened one, which only causes repeats,
+// and a pointer to the whole.
+
+const (
+	// wholePace is the bytes a second that a member writes there, on average.
+	wholePace = 512 << 10
+	// wholeRetry is the pause after a failed write.
+	wholeRetry = 5 * time.Second
+	// wholeReadTimeout outlasts the election of a new leader.
+	wholeReadTimeout = 10 * time.Second
+)
+
+// wholeCopy is a partition's last copy in the group's own topic.
+type wholeCopy struct {
+	at      checkpoint.Pointer
+	content uint64 // a hash of the checkpoint
+	written time.Time
+	next    time.Time // a periodic commit writes no new copy before then
+}
+
+// encode sets the commit's metadata. It runs with the committer held.
+func (s *session) encode(ctx context.Context, c *commit, progress *checkpoint.Checkpoint, final bool) {
+	h, limit := c.holding, int(s.metadataLimit.Load())
+	var whole bool
+	c.metadata, whole = checkpoint.Encode(progress, c.log, limit)
+	if whole {
+		return
+	}
+	notes := progress.Notes
+	progress.Notes = nil
+	data := checkpoint.Marshal(progress, c.log)
+	progress.Notes = notes
+
+	content := xxhash.Sum64(data)
+	switch {
+	case h.whole.content == content && time.Since(h.whole.written) < overflow.RenewAfter:
+	case !final && time.Now().Before(h.whole.next) && s.keepLast(c, notes.Work):
+		return
+	default:
+		if err := s.writeWhole(ctx, h, data, content, final); err != nil {
+			// A commit with a pointer says more than this shortened one, for a while.
+			c.overflow = err
+			if !final && time.Since(h.whole.written) < time.Minute && s.keepLast(c, notes.Work) {
+				c.overflow = nil
+			}
+			return
+		}
+	}
+	notes.Whole = h.whole.at
+	c.metadata, _ = checkpoint.Encode(progress, c.log, limit)
+	if c.metadata == "" {
+		c.overflow = errors.New("the brokers' offset.metadata.max.bytes leaves no room for a pointer to it")
+	}
+}
+
+// keepLast makes c the last confirmed commit again, with a new note, and reports
+// whether there is one to keep.
+func (s *session) keepLast(c *commit, note []byte) bool {
+	s.mu.Lock()
+	last := c.holding.committed
+	s.mu.Unlock()
+	short, _ := checkpoint.Decode(last.metadata, last.offset)
+	if short == nil || short.Notes == nil || short.Notes.Whole.Sum == 0 {
+		return false
+	}
+	c.position, c.kept = last, true
+	if string(short.Notes.Work) != string(note) {
+		short.Notes.Work = note
+		c.metadata, _ = checkpoint.Encode(short, c.log, int(s.metadataLimit.Load()))
+	}
+	return true
+}
+
+func (s *session) writeWhole(ctx context.Context, h *holding, data []byte, content uint64, final bool) error {
+	if !final && time.Now().Before(s.wholeFailedAt.Add(wholeRetry)) {
+		return s.wholeErr
+	}
+	// The commit itself must still fit in the time.
+	deadline, _ := ctx.Deadline()
+	ctx, cancel := context.WithTimeout(ctx, min(requestTimeout, time.Until(deadline))*3/5)
+	defer cancel()
+	at, err := s.overflow.Write(ctx, data)
+	if err != nil {
+		s.wholeErr, s.wholeFailedAt = err, time.Now()
+		return err
+	}
+	large := 0
+	for _, other := range s.holdings(nil) {
+		if other == h || other.whole.at.Sum != 0 {
+			large++
+		}
+	}
+	rest := time.Duration(len(data)*large) * time.Second / wholePace
+	h.obsolete = append(h.obsolete, h.whole.at)
+	h.whole = wholeCopy{at: at, content: content, written: time.Now(), next: time.Now().Add(rest)}
+	return nil
+}
+
+// dropObsolete deletes the copies that a confirmed commit no longer points to.
+func (s *session) dropObsolete(c *commit) {
+	h := c.holding
+	if h.whole.at.Sum == 0 || c.kept {
+		return
+	}
+	var inUse checkpoint.Pointer
+	if stored, _ := checkpoint.Decode(c.metadata, c.offset); stored != nil && stored.Notes != nil {
+		inUse = stored.Notes.Whole
+	}
+	if inUse.Sum == 0 {
+		h.obsolete, h.whole = append(h.obsolete, h.whole.at), wholeCopy{}
+	}
+	if inUse == h.whole.at {
+		for _, at := range h.obsolete {
+			s.overflow.Delete(at)
+		}
+		h.obsolete = nil
+	}
+}
+
+// readWhole returns the whole checkpoint that a commit points to.
+func (s *session) readWhole(ctx context.Context, short *checkpoint.Checkpoint) (*checkpoint.Checkpoint, error) {
+	var last error
+	whole, err := backoff.RetryWithData(func() (whole *checkpoint.Checkpoint, _ error) {
+		whole, last = overflow.Read(ctx, s.admin, s.opts.Group, short)
+		if errors.Is(last, overflow.ErrGone) || errors.Is(last, kerr.TopicAuthorizationFailed) {
+			return nil, backoff.Permanent(last)
+		}
+		return whole, last
+	}, backoff.WithContext(backoff.NewConstantBackOff(200*time.Millisecond), ctx))
+	if err != nil {
+		return nil, last
+	}
+	return whole, nil
+}
