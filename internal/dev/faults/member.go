@@ -19,13 +19,13 @@ import (
 	"github.com/keyweir/keyweir/share"
 )
 
-// MemberVariable is set in the environment of the copies of the program that
-// [Run] starts. A program that finds it must call [RunMember] with its value.
-const MemberVariable = "KEYWEIR_FAULTS_MEMBER"
+// memberVariable is set in the environment of the copies of the program that
+// [Run] starts. It holds a memberSpec.
+const memberVariable = "KEYWEIR_FAULTS_MEMBER"
 
-// RunMember consumes until SIGTERM, with its history on standard output and its
+// runMember consumes until SIGTERM, with its history on standard output and its
 // log on standard error. SIGUSR1 ends the handler's outages and stuck spells.
-func RunMember(spec string) error {
+func runMember(spec string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
 	calm, stopCalm := signal.NotifyContext(context.Background(), syscall.SIGUSR1)

@@ -49,7 +49,7 @@ func startProcess(dir string, spec memberSpec) (*process, error) {
 		return nil, err
 	}
 	p.history = historyReader{member: spec.Name, in: p.file, open: map[int64]*Call{}}
-	p.cmd.Env = append(os.Environ(), MemberVariable+"="+string(encoded), fmt.Sprint("GOMAXPROCS=", memberThreads))
+	p.cmd.Env = append(os.Environ(), memberVariable+"="+string(encoded), fmt.Sprint("GOMAXPROCS=", memberThreads))
 	p.cmd.Stdout, p.cmd.Stderr = outputs[0], outputs[1]
 	realkafka.DieWithParent(p.cmd)
 	if err := p.cmd.Start(); err != nil {
