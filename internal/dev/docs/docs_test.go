@@ -25,6 +25,7 @@ var imports = []string{
 	"github.com/twmb/franz-go/pkg/sasl/oauth",
 	module, module + "/consumer", module + "/keying", module + "/keyweirtest", module + "/producer", module + "/rebalance", module + "/share",
 	module + "/debezium",
+	module + "/postgres", "github.com/jackc/pgx/v5", "github.com/jackc/pgx/v5/pgxpool",
 	module + "/codec/avro", module + "/codec/avrosr", module + "/codec/protobuf", module + "/codec/protobufsr", module + "/codec/registry",
 }
 
@@ -72,7 +73,7 @@ func TestCodeInTheManualCompiles(t *testing.T) {
 		}
 		header.WriteString("package page\n")
 		for _, imported := range imports {
-			if regexp.MustCompile(`[^\w.]` + path.Base(imported) + `\.[A-Z]`).MatchString(comment.ReplaceAllString(code.String(), "")) {
+			if regexp.MustCompile(`[^\w.]` + path.Base(strings.TrimSuffix(imported, "/v5")) + `\.[A-Z]`).MatchString(comment.ReplaceAllString(code.String(), "")) {
 				fmt.Fprintf(&header, "import %q\n", imported)
 			}
 		}

@@ -50,3 +50,18 @@ func TestServiceLinksNoBrokerNoSDKAndNoCgo(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyPackagePostgresLinksPgx(t *testing.T) {
+	const module = "github.com/keyweir/keyweir/"
+	format := `{{range .Deps}}{{if eq . "github.com/jackc/pgx/v5/pgconn"}}{{$.ImportPath}}{{end}}{{end}}`
+	linking := strings.Fields(shell{t: t, dir: checkout}.run("go", "list", "-f", format, "./..."))
+	if !slices.Contains(linking, module+"postgres") {
+		t.Fatalf("postgres is not among the packages that link pgx: %v", linking)
+	}
+	allowed := regexp.MustCompile(`^` + regexp.QuoteMeta(module) + `(postgres|examples|internal/dev|internal/cmd)(/|$)`)
+	for _, pkg := range linking {
+		if !allowed.MatchString(pkg) {
+			t.Errorf("%s links pgx", pkg)
+		}
+	}
+}
