@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -12,32 +13,37 @@ import (
 	"github.com/keyweir/keyweir/examples/internal/measure"
 )
 
-const hot TenantID = "megacorp" // gets four records in five
-
 const (
-	others    = 100
+	others    = 100 // tenants, which get one record in five
 	perSecond = 2500
 	bodyBytes = 1024
+
+	hostedPrefix = "hosted-"
 )
 
 // outage is the story, in steps of one row each.
 type outage struct {
+	hosted                int // tenants at the provider that goes down
 	before, during, after int
 	step                  time.Duration
 	buffer                int64
 }
 
+func (o outage) deployStep() int { return o.before + o.during/2 }
+
 // play sends steady traffic, and calls endOfStep after each step.
-func (o outage) play(ctx context.Context, e *endpoints, send func(Webhook), endOfStep func()) error {
+func (o outage) play(ctx context.Context, e *endpoints, send func(Webhook), endOfStep func(step int)) error {
 	const interval = time.Second / perSecond
-	sent := 0
+	sent, toHosted := 0, 0
 	for step := range o.before + o.during + o.after {
 		e.down.Store(o.before <= step && step < o.before+o.during)
 		err := demo.Pace(ctx, int(o.step/interval), interval, func(int) {
-			w := Webhook{Tenant: hot, Sent: time.Now(), Body: make([]byte, bodyBytes)}
+			w := Webhook{Sent: time.Now(), Body: make([]byte, bodyBytes)}
 			if sent++; sent%5 == 0 {
 				w.Tenant = TenantID(fmt.Sprint("tenant-", sent/5%others))
 			} else {
+				w.Tenant = TenantID(fmt.Sprint(hostedPrefix, toHosted%o.hosted))
+				toHosted++
 				e.backlog.Add(1)
 			}
 			_, _ = rand.Read(w.Body) // never fails
@@ -47,7 +53,7 @@ func (o outage) play(ctx context.Context, e *endpoints, send func(Webhook), endO
 		if err != nil {
 			return err
 		}
-		endOfStep()
+		endOfStep(step)
 	}
 	return nil
 }
@@ -55,10 +61,10 @@ func (o outage) play(ctx context.Context, e *endpoints, send func(Webhook), endO
 // endpoints stands in for the tenants' servers, and measures what reaches them.
 type endpoints struct {
 	ledger  measure.Ledger
-	down    atomic.Bool                   // the hot tenant's
-	backlog atomic.Int64                  // the hot tenant's undelivered records
+	down    atomic.Bool                   // the provider
+	backlog atomic.Int64                  // the hosted tenants' undelivered records
 	latency atomic.Pointer[measure.Times] // the others', from send to delivery, in this step
-	overall [2]measure.Times              // the same, while the hot tenant is up and down
+	overall [2]measure.Times              // the same, while the provider is up and down
 }
 
 func newEndpoints() *endpoints {
@@ -69,7 +75,7 @@ func newEndpoints() *endpoints {
 
 func (e *endpoints) post(ctx context.Context, w Webhook) error {
 	switch {
-	case w.Tenant != hot:
+	case !strings.HasPrefix(string(w.Tenant), hostedPrefix):
 		if err := demo.Sleep(ctx, 5*time.Millisecond); err != nil {
 			return err
 		}
