@@ -13,6 +13,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.opentelemetry.io/otel/codes"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.opentelemetry.io/otel/trace"
 
@@ -256,4 +257,34 @@ func TestWrongWireKeyIsReportedOnceWithItsRemedy(t *testing.T) {
 			t.Error("want one warning, for the topic with the wrong keys")
 		}
 	})
+}
+
+// ended waits for at least n spans of a name, and returns all of them.
+func (o *otelRig) ended(name string, n int) (spans []sdktrace.ReadOnlySpan) {
+	o.t.Helper()
+	testkafka.Eventually(o.t, fmt.Sprintf("%d spans named %q", n, name), func() bool {
+		spans = slices.DeleteFunc(o.spans.Ended(), func(s sdktrace.ReadOnlySpan) bool { return s.Name() != name })
+		return len(spans) >= n
+	})
+	return spans
+}
+
+func (o *otelRig) wantAttributes(span sdktrace.ReadOnlySpan, wanted ...string) {
+	o.t.Helper()
+	if got := otelLabelsOf(span.Attributes()); !got.has(wanted...) {
+		o.t.Errorf("span %q has %q, want %q among them", span.Name(), got, wanted)
+	}
+}
+
+// otelRecord returns a record from a trace of its own, and the span that sent it.
+func otelRecord(topic string, n int, flags trace.TraceFlags) (*kgo.Record, trace.SpanContext) {
+	origin := trace.NewSpanContext(trace.SpanContextConfig{
+		TraceID: trace.TraceID{1, byte(n >> 8), byte(n)}, SpanID: trace.SpanID{2}, TraceFlags: flags, Remote: true,
+	})
+	parent := kgo.RecordHeader{Key: "traceparent", Value: fmt.Appendf(nil, "00-%s-%s-%s", origin.TraceID(), origin.SpanID(), flags)}
+	return &kgo.Record{Topic: topic, Key: fmt.Append(nil, "key-", n), Value: []byte("v"), Headers: []kgo.RecordHeader{parent}}, origin
+}
+
+func otelLinks(span sdktrace.ReadOnlySpan, origin trace.SpanContext) bool {
+	return slices.ContainsFunc(span.Links(), func(l sdktrace.Link) bool { return l.SpanContext.Equal(origin) })
 }
