@@ -164,7 +164,8 @@ func (s *session) positions(ctx context.Context, holdings []*holding, final bool
 		if h.rewindTo < 0 && !c.kept {
 			c.epoch = h.epochBefore(c.offset)
 		}
-		c.stored = c.position == h.committed && !h.inDoubt
+		// With no room for a checkpoint, an overflow need not change the commit. It is sent once all the same, to be counted.
+		c.stored = c.position == h.committed && !h.inDoubt && (c.overflow == nil || h.overflowed)
 		s.mu.Unlock()
 	}
 	return commits
@@ -246,6 +247,9 @@ func (s *session) settle(commits []*commit) (tooLarge bool, err error) {
 		switch {
 		case c.err == nil:
 			c.holding.committed, c.holding.committedAt, c.holding.inDoubt = c.position, time.Now(), false
+			if !c.stored {
+				c.holding.overflowed = c.overflow != nil
+			}
 			if c.overflow != nil && !c.stored {
 				s.counts.overflows.Add(1)
 			}

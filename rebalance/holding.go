@@ -35,6 +35,7 @@ type holding struct {
 	committed   position
 	committedAt time.Time // zero for an inherited commit, whose age is unknown
 	inDoubt     bool      // a later commit failed, but may have been stored all the same
+	overflowed  bool      // its checkpoint could not be stored whole
 
 	// Guarded by session.committer.
 	whole    wholeCopy
