@@ -33,6 +33,8 @@ func (rt *Route) giveUp(r *sched.Record, tries sched.Tries, cause error) sched.R
 	if rt.heldLog.Allow() {
 		rt.log.Error("a record cannot succeed, and holds up its key: "+heldRemedy,
 			"partition", r.Partition().Index, "offset", r.Offset, "error", describe(cause))
+	} else {
+		rt.heldUnlogged.Store(true)
 	}
 	return sched.Result{Action: sched.Hold, Tries: tries}
 }

@@ -93,7 +93,7 @@ func (e *Engine) Start() {
 	var ctx context.Context
 	ctx, e.quit = context.WithCancel(context.Background())
 	e.watching.Go(func() { client.Every(ctx, pauseCheck, e.logPauses) })
-	e.watching.Go(func() { client.Every(ctx, heldReminder, e.logHeld) })
+	e.watching.Go(func() { client.Every(ctx, pauseCheck, e.logHeld) })
 }
 
 // Close stops the engine, after every partition has been closed. It returns the
@@ -121,6 +121,9 @@ type Route struct {
 	outageLog, pauseLog        rate.Sometimes
 	outageLogged               atomic.Bool
 	wasPaused                  map[*sched.Partition]bool // belongs to logPauses
+	heldUnlogged               atomic.Bool
+	heldBurst                  bool      // belongs to logHeld
+	heldCounted                time.Time // belongs to logHeld
 
 	keysChecked atomic.Int32
 	wrongKey    atomic.Bool

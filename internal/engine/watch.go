@@ -55,9 +55,17 @@ func (rt *Route) logPaused(lasting map[sched.PauseReason][]int32, status sched.R
 }
 
 // logHeld counts the records with nowhere to go, and names the oldest, which
-// holds its partition's commit.
+// holds its partition's commit. It does so when a burst of them has ended that was
+// too large to log one by one, and as a reminder.
 func (e *Engine) logHeld() {
 	for _, rt := range e.routes {
+		unlogged := rt.heldUnlogged.Swap(false)
+		burstEnded := rt.heldBurst && !unlogged
+		rt.heldBurst = unlogged
+		if !burstEnded && time.Since(rt.heldCounted) < heldReminder {
+			continue
+		}
+		rt.heldCounted = time.Now()
 		var held int
 		var oldest sched.PartitionStatus
 		var where int32
