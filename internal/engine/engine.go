@@ -136,6 +136,7 @@ func (e *Engine) AddRoute(spec Spec) *Route {
 		e: e, spec: spec, log: e.log.With("topic", spec.Topic), process: telemetry.Process(spec.Topic, e.cfg.Group),
 		retryLog: rate.NewLimiter(1, 20), deadLog: rate.NewLimiter(1, 20), heldLog: rate.NewLimiter(1, 20),
 		outageLog: rate.Sometimes{Interval: 30 * time.Second}, pauseLog: rate.Sometimes{Interval: 30 * time.Second},
+		heldCounted: time.Now(),
 	}
 	rt.Keys.KeylessApart = e.cfg.Ordering != sched.ByKey
 	rt.Route = e.Route(sched.RouteConfig{
