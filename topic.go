@@ -18,6 +18,7 @@ type Topic[K, V any] struct {
 	external    bool
 	codec       Codec[V]
 	partitioner keying.Partitioner
+	tenantOf    func(K, V) string
 }
 
 // NewTopic describes a topic whose key is derived from its value: idOf returns
@@ -59,6 +60,28 @@ func (t Topic[K, V]) WithPartitioner(p keying.Partitioner) Topic[K, V] {
 func (t Topic[K, V]) WithName(name string) Topic[K, V] {
 	t.name = name
 	return t
+}
+
+// WithTenant returns a copy of t whose records belong to tenants, such as users or
+// customers. A consumer gives its free workers to the tenants in turn, so that one
+// with a flood of records delays no other. Order is still by key.
+//
+// tenantOf must be quick, and is called more than once for a record, as is the
+// codec. It is not called for a tombstone.
+func (t Topic[K, V]) WithTenant(tenantOf func(id K, value V) string) Topic[K, V] {
+	t.tenantOf = tenantOf
+	return t
+}
+
+// HasTenants reports whether t has a function from [Topic.WithTenant].
+func (t Topic[K, V]) HasTenants() bool { return t.tenantOf != nil }
+
+// TenantOf returns a record's tenant, or "" if t has none.
+func (t Topic[K, V]) TenantOf(id K, value V) string {
+	if t.tenantOf == nil {
+		return ""
+	}
+	return t.tenantOf(id, value)
 }
 
 // Name returns the topic's name in Kafka.

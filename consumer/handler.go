@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -61,7 +62,8 @@ func (h Handler) with(err error, change func(*engine.Spec)) Handler {
 
 // Batch limits the records in one call. A batch is handed over when it is full
 // or has waited MaxWait. It can span partitions and hold several records of a
-// key, in order, and no key is in two running batches.
+// key, in order, and no key is in two running batches. If the topic has tenants,
+// all its records are of one tenant.
 type Batch struct {
 	// MaxRecords is the most records in a batch. Default: 500.
 	MaxRecords int
@@ -112,7 +114,9 @@ func newHandler[K, V any](topic keyweir.Topic[K, V], noFunc bool) Handler {
 	if noFunc {
 		err = errors.New("its function is nil")
 	}
-	return Handler{}.with(err, func(spec *engine.Spec) { spec.Topic, spec.Err = topic.Name(), topic.Validate() })
+	return Handler{}.with(err, func(spec *engine.Spec) {
+		spec.Topic, spec.Err, spec.Tenant = topic.Name(), topic.Validate(), engine.TenantsOf(&topic)
+	})
 }
 
 // WithConcurrency returns a copy of h that runs at most n calls at once, which
@@ -135,6 +139,37 @@ func (h Handler) WithRateLimit(limiter *rate.Limiter) Handler {
 // WithTimeout returns a copy of h with its own [Config.CallTimeout].
 func (h Handler) WithTimeout(timeout time.Duration) Handler {
 	return h.with(checkDuration("WithTimeout", timeout), func(spec *engine.Spec) { spec.Timeout = timeout })
+}
+
+// TenantLimits apply to each tenant of a topic from [keyweir.Topic.WithTenant], on
+// each member. A batch is one call.
+type TenantLimits struct {
+	// Concurrency is how many of a tenant's calls may run at once. Default: no limit.
+	Concurrency int
+	// Rate is how many of them may start in a second, retries included. They are
+	// spaced evenly. Default: no limit.
+	Rate float64
+}
+
+// WithTenantLimits returns a copy of h that holds each tenant to limits, even
+// while workers are idle. Records wait without holding a worker.
+func (h Handler) WithTenantLimits(limits TenantLimits) Handler {
+	const slowest = 1e-6 // a call in eleven days
+	var err error
+	switch {
+	case h.spec().Tenant == nil:
+		err = errors.New("WithTenantLimits needs a topic with tenants: use Topic.WithTenant")
+	case limits.Concurrency < 0:
+		err = fmt.Errorf("TenantLimits.Concurrency is %d: want at least 1, or 0 for no limit", limits.Concurrency)
+	case limits.Rate != 0 && limits.Rate < slowest || math.IsNaN(limits.Rate):
+		err = fmt.Errorf("TenantLimits.Rate is %v: want at least %v calls a second, or 0 for no limit", limits.Rate, slowest)
+	}
+	return h.with(err, func(spec *engine.Spec) {
+		spec.TenantLimits = sched.TenantLimits{Concurrency: limits.Concurrency}
+		if limits.Rate >= slowest {
+			spec.TenantLimits.Interval = time.Duration(float64(time.Second) / limits.Rate)
+		}
+	})
 }
 
 type typedBatch[K, V any] struct {

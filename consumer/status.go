@@ -79,7 +79,18 @@ type TopicStatus struct {
 	// of the records that this member fetched last.
 	HottestKeyShare float64
 
+	// Tenants are the ten with the most keys, if the topic has tenants.
+	Tenants []TenantStatus
+
 	Partitions []PartitionStatus // those that it owns, in order; none in a share group
+}
+
+// TenantStatus is a view of one tenant on this member.
+type TenantStatus struct {
+	Name        string
+	Keys        int  // with unfinished records
+	Running     int  // calls
+	Unavailable bool // the handler has said so for this tenant, and none of its calls has succeeded since
 }
 
 // PartitionStatus is a view of one owned partition.
@@ -127,6 +138,9 @@ func topicStatus(topic string, rt *engine.Route, ends map[rebalance.Partition]in
 	s := TopicStatus{
 		Name: topic, Paused: now.Paused, Unavailable: now.Unavailable, Outage: now.Outage, Running: now.Running, Finished: now.Done,
 		Retries: rt.Retries.Load(), DeadLetters: rt.DeadLetters.Load(), Dropped: rt.Dropped.Load(),
+	}
+	for _, tenant := range rt.BusiestTenants(10) {
+		s.Tenants = append(s.Tenants, TenantStatus(tenant))
 	}
 	var lags []int64
 	byIndex := func(a, b sched.Name) int { return cmp.Compare(a.Index, b.Index) }

@@ -34,18 +34,27 @@ func Decode[K, V any](ctx context.Context, topic *keyweir.Topic[K, V], rt *Route
 			return key, value, refused(ctx, "value", err)
 		}
 	}
-	key, err = topic.Entity().Decode(r.Key())
-	switch {
-	case err != nil && len(r.Key()) == 0 && data != nil:
-		// It is about no one entity, like a truncate event. A tombstone with no
-		// key stays undecodable: it would arrive as a delete of the zero ID.
-		key, _ = topic.IDOf(value)
-	case err != nil:
+	if key, err = decodeKey(topic, r.Key(), value, data != nil); err != nil {
 		return key, value, refused(ctx, "key", err)
-	case data != nil && !topic.External() && rt.checksKeyOf(r):
+	}
+	if data != nil && !topic.External() && rt.checksKeyOf(r) {
 		checkKey(topic, rt, r, value)
 	}
+	if data != nil && rt.spec.Tenant != nil {
+		topic.TenantOf(key, value) // if it panics, that is this record's failure
+	}
 	return key, value, nil
+}
+
+// decodeKey accepts a record with no key, such as a truncate event, unless it is a
+// tombstone: that would arrive as a delete of the zero ID.
+func decodeKey[K, V any](topic *keyweir.Topic[K, V], raw []byte, value V, hasValue bool) (K, error) {
+	key, err := topic.Entity().Decode(raw)
+	if err != nil && len(raw) == 0 && hasValue {
+		key, _ = topic.IDOf(value)
+		return key, nil
+	}
+	return key, err
 }
 
 func refused(ctx context.Context, part string, err error) error {

@@ -139,10 +139,14 @@ func (e *Engine) AddRoute(spec Spec) *Route {
 		heldCounted: time.Now(),
 	}
 	rt.Keys.KeylessApart = e.cfg.Ordering != sched.ByKey
-	rt.Route = e.Route(sched.RouteConfig{
+	limits := sched.RouteConfig{
 		Ordering: e.cfg.Ordering, Run: rt.run, Concurrency: spec.Concurrency, Limiter: spec.Limiter, ProbeWait: e.cfg.Retry.probeWait,
-		MaxRecords: spec.MaxRecords, MaxBytes: spec.MaxBytes, MaxWait: spec.MaxWait,
-	})
+		MaxRecords: spec.MaxRecords, MaxBytes: spec.MaxBytes, MaxWait: spec.MaxWait, TenantLimits: spec.TenantLimits,
+	}
+	if spec.Tenant != nil {
+		limits.Tenants = rt.tenants
+	}
+	rt.Route = e.Route(limits)
 	e.routes = append(e.routes, rt)
 	return rt
 }

@@ -73,8 +73,9 @@ func packHeaders(b []byte, headers []kgo.RecordHeader) []byte {
 }
 
 // headersOf returns a record's headers, which share its bytes.
-func headersOf(r *sched.Record) keyweir.Headers {
-	b := r.Headers()
+func headersOf(r *sched.Record) keyweir.Headers { return unpackHeaders(r.Headers()) }
+
+func unpackHeaders(b []byte) keyweir.Headers {
 	if len(b) == 0 {
 		return nil
 	}

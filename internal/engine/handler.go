@@ -31,6 +31,9 @@ type Spec struct {
 	MaxRecords, MaxBytes int
 	MaxWait              time.Duration
 
+	Tenant       TenantFunc // nil without tenants
+	TenantLimits sched.TenantLimits
+
 	// One of these is set. They turn panics into errors, and their errors have
 	// this package's marks.
 	One      func(ctx context.Context, rt *Route, r *sched.Record, headers keyweir.Headers) error

@@ -93,6 +93,9 @@ func (p *Partition) release(r *Record) {
 	if r.Ticket != nil || r.output != nil {
 		r.Ticket, r.output = nil, nil
 	}
+	if r.tenant != nil {
+		point(&r.tenant, nil)
+	}
 	r.Tries, r.done, r.segment = Tries{}, false, nil
 	p.route.s.records.put(r, maxSpares)
 }
@@ -123,9 +126,12 @@ func (p *Partition) uncount() {
 }
 
 func (p *Partition) addKeys(n int) {
-	s := p.route.s
 	p.keys += n
 	p.route.keys += n
+	p.route.s.chargeKeys(n)
+}
+
+func (s *Scheduler) chargeKeys(n int) {
 	s.keys += n
 	s.bytes += int64(n) * keyCost
 }
@@ -172,7 +178,7 @@ func (p *Partition) updatePause() {
 	case holding >= allowance:
 		p.setPause(BufferFull)
 	case was == BufferFull && (holding >= allowance/2 || holding > p.pausedAt/2 && p.hasFreshWork()):
-	case rt.overdrawn() && rt.bytes >= s.cfg.Budget/2/int64(len(s.routes)) && rt.last != nil:
+	case rt.overdrawn() && rt.bytes >= s.cfg.Budget/2/int64(len(s.routes)) && rt.hasWork():
 		// The route has records that it cannot start yet. One more batch for each
 		// of its many partitions would take the buffer from other routes.
 		p.setPause(BufferFull)

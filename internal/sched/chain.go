@@ -12,9 +12,10 @@ import (
 //	writing   -> waiting (Retry), or placed
 //	waiting   -> placed, at its time
 //	ready     -> inCall; placed, if its records were parked meanwhile
+//	sorting   -> placed, when its first record's tenant is known
 //	inLog     -> placed, when a sweep has brought a record
 //	afterCall -> placed, when the old call returns
-//	placed    =  afterCall, inLog, writing or ready, whichever applies first
+//	placed    =  afterCall, inLog, writing, sorting or ready, whichever applies first
 type chainState uint8
 
 const (
@@ -22,6 +23,7 @@ const (
 	ready                       // in a lane, until a worker is free
 	waiting                     // in the heap of due times
 	writing                     // its first record's output is queued or being written
+	sorting                     // its first record's tenant is being looked up
 	inLog                       // all its records are parked
 	held                        // its first record cannot succeed and has nowhere to go
 	afterCall                   // a call from an earlier assignment still runs for its key
@@ -43,7 +45,8 @@ type chain struct {
 	bytes      int64
 	id         uint64
 	part       *Partition
-	link       *chain // in a table bucket
+	tenant     *tenant // of its first record, or of the last that had one
+	link       *chain  // in a table bucket
 
 	call  *Call   // while it is inCall
 	taken *Record // its last record in that call
@@ -54,16 +57,17 @@ type chain struct {
 	tries     Tries
 	writtenAt int64
 
-	holder  int32 // 1 plus its index in Partition.holders, or 0
-	state   chainState
-	delay   delay
-	sweep   sweepState
-	parked  bool
-	counted bool // against the budget, as it is from its first wait or parking on
+	holder    int32 // 1 plus its index in Partition.holders, or 0
+	state     chainState
+	delay     delay
+	sweep     sweepState
+	parked    bool
+	requested bool // see tenant.requested
+	counted   bool // against the budget, as it is from its first wait or parking on
 }
 
 // keyCost is what a counted chain takes, with its places in a table and a heap.
-const keyCost = int64(unsafe.Sizeof(chain{})) + 40
+const keyCost = int64(unsafe.Sizeof(chain{})) + 36
 
 func (c *chain) push(r *Record) {
 	set(&r.chain, c)

@@ -72,26 +72,26 @@ func (t *table) all() iter.Seq[*chain] {
 	}
 }
 
-// chainHeap has the chain with the lowest key first. Package container/heap
+// minHeap has the item with the lowest key first. Package container/heap
 // would allocate for each entry.
-type chainHeap []heapEntry
+type minHeap[T any] []heapEntry[T]
 
-type heapEntry struct {
-	key   int64
-	chain *chain
+type heapEntry[T any] struct {
+	key  int64
+	item T
 }
 
-func (h *chainHeap) push(key int64, c *chain) {
-	*h = append(*h, heapEntry{key, c})
+func (h *minHeap[T]) push(key int64, item T) {
+	*h = append(*h, heapEntry[T]{key, item})
 	for a, i := *h, len(*h)-1; i > 0 && a[i].key < a[(i-1)/2].key; i = (i - 1) / 2 {
 		a[i], a[(i-1)/2] = a[(i-1)/2], a[i]
 	}
 }
 
-func (h *chainHeap) pop() heapEntry {
+func (h *minHeap[T]) pop() heapEntry[T] {
 	a, last := *h, len(*h)-1
 	first := a[0]
-	a[0], a[last] = a[last], heapEntry{}
+	a[0], a[last] = a[last], heapEntry[T]{}
 	a = a[:last]
 	for i, child := 0, 1; child < last; i, child = child, 2*child+1 {
 		if child+1 < last && a[child+1].key < a[child].key {
@@ -110,15 +110,17 @@ func (h *chainHeap) pop() heapEntry {
 }
 
 // forget removes a partition's chains.
-func (h *chainHeap) forget(p *Partition) {
+func forget(h *chainHeap, p *Partition) {
 	all := *h
 	*h = nil
 	for _, e := range all {
-		if e.chain.part != p {
-			h.push(e.key, e.chain)
+		if e.item.part != p {
+			h.push(e.key, e.item)
 		}
 	}
 }
+
+type chainHeap = minHeap[*chain]
 
 // chainQueue is first in, first out.
 type chainQueue []*chain

@@ -44,9 +44,9 @@ func (p *Partition) halt() {
 	if p.busy == 0 {
 		close(p.quiet)
 	}
-	for i := range p.route.lanes {
-		if call := p.route.lanes[i].forming; call != nil {
-			call.leaveOut(p)
+	for c := range p.chains.all() {
+		if c.call != nil && c.call.state == forming {
+			c.call.leaveOut(p)
 		}
 	}
 }
@@ -99,6 +99,7 @@ func (p *Partition) Close() {
 		return
 	}
 	p.closed = true
+	p.leaveTenants()
 	for c := range p.chains.all() {
 		if c.state == inCall || c.state == writing {
 			rt.oldCalls[oldCall{p.Name, c.id}] = true
@@ -107,7 +108,8 @@ func (p *Partition) Close() {
 		c.head, c.tail, c.link = nil, nil, nil
 	}
 	if p.keys > 0 {
-		s.due.forget(p)
+		forget(&s.due, p)
+		rt.unsorted.forget(p)
 		rt.lanes[catchUp].queue.forget(p)
 		rt.lanes[retry].queue.forget(p)
 	}
@@ -132,5 +134,32 @@ func (p *Partition) oldCallEnded(old *chain) {
 		if c := present.chains.get(old.id); c != nil && c.state == afterCall {
 			present.place(c)
 		}
+	}
+}
+
+// leaveTenants takes the partition's chains and records away from their tenants.
+func (p *Partition) leaveTenants() {
+	if p.route.Tenants == nil {
+		return
+	}
+	tenants := map[*tenant]bool{}
+	for c := range p.chains.all() {
+		if c.tenant != nil {
+			tenants[c.tenant] = true
+		}
+		if c.requested {
+			c.tenant.requested--
+		}
+		for r := c.head; r != nil; r = r.next {
+			point(&r.tenant, nil)
+		}
+		c.setTenant(nil)
+	}
+	for t := range tenants {
+		for kind := range t.lanes {
+			t.lanes[kind].queue.forget(p)
+		}
+		t.parked.forget(p)
+		t.requestParked()
 	}
 }

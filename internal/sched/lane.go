@@ -18,35 +18,53 @@ const (
 )
 
 type lane struct {
-	queue   chainQueue    // the fresh lane uses its partitions' inboxes and heaps instead
+	queue   chainQueue    // a route's fresh lane uses its partitions' inboxes and heaps instead
+	tenants []*tenant     // and a route with tenants has these, next in turn first
 	forming *Call         // a batch that is not full yet
 	due     time.Duration // when that starts, full or not
 }
 
-func (l *lane) hasWork() bool { return len(l.queue) > 0 || l.forming != nil }
+func (l *lane) hasWork() bool { return len(l.queue) > 0 || l.forming != nil || len(l.tenants) > 0 }
 
 func (rt *Route) hasOldWork() bool { return rt.lanes[catchUp].hasWork() || rt.lanes[retry].hasWork() }
 
 func (rt *Route) hasWork() bool {
-	return rt.last != nil || rt.lanes[fresh].forming != nil || rt.hasOldWork()
+	return rt.last != nil && rt.Tenants == nil || rt.lanes[fresh].hasWork() || rt.hasOldWork()
 }
 
 // makeReady puts a chain that has a record in memory in its lane.
 func (rt *Route) makeReady(c *chain) {
+	c.state = ready
+	kind := fresh
 	switch {
 	case c.delay == failed || c.head.Tries.MaxBatch > 0:
-		c.part.count(c)
-		rt.lanes[retry].queue = append(rt.lanes[retry].queue, c)
-	case c.delay == deferred || c.parked || c.head.swept:
-		rt.lanes[catchUp].queue = append(rt.lanes[catchUp].queue, c)
-	default:
+		kind = retry
+	case c.delay == deferred || (c.parked || c.head.swept) && rt.Tenants == nil: // a tenant's turn is limit enough
+		kind = catchUp
+	}
+	if kind == fresh && rt.Tenants == nil {
 		c.part.ready.push(c.head.Offset, c)
 		rt.offer(c.part)
+		return
+	}
+	c.part.count(c)
+	switch {
+	case rt.Tenants == nil:
+		rt.lanes[kind].queue = append(rt.lanes[kind].queue, c)
+	case c.head.tenant == nil:
+		c.state, rt.unsorted = sorting, append(rt.unsorted, c)
+		rt.startSorter()
+	default:
+		c.setTenant(c.head.tenant)
+		c.tenant.enqueue(c, kind)
 	}
 }
 
 // offer puts p in the ring.
 func (rt *Route) offer(p *Partition) {
+	if rt.Tenants != nil {
+		rt.startSorter()
+	}
 	switch {
 	case p.ringNext != nil:
 		return
@@ -102,18 +120,25 @@ func (rt *Route) nextOldCall() *Call {
 // gather fills a call from a lane, and returns it if it is full or has waited
 // long enough.
 func (rt *Route) gather(kind laneKind) *Call {
-	s, l := rt.s, &rt.lanes[kind]
+	if rt.Tenants != nil {
+		return rt.gatherForTenant(kind)
+	}
+	return rt.gatherIn(&rt.lanes[kind], kind, nil)
+}
+
+func (rt *Route) gatherIn(l *lane, kind laneKind, t *tenant) *Call {
+	s := rt.s
 	call, isNew := l.forming, l.forming == nil
 	switch {
 	case !isNew:
 		l.forming = nil
 	case s.alone || kind == retry && rt.health.state == failing:
 		// A probe has one record, since any batch might hold a bad one.
-		call = s.newCall(rt, kind, 1)
+		call = s.newCall(rt, t, kind, 1)
 	default:
-		call = s.newCall(rt, kind, rt.MaxRecords)
+		call = s.newCall(rt, t, kind, rt.MaxRecords)
 	}
-	if kind == fresh {
+	if kind == fresh && t == nil {
 		rt.fillFromPartitions(call)
 	} else {
 		l.fill(call)
@@ -127,7 +152,7 @@ func (rt *Route) gather(kind laneKind) *Call {
 		return call
 	case call.state == full:
 		return call
-	case isNew:
+	case isNew && t == nil:
 		l.due = s.after(rt.MaxWait)
 	}
 	if s.clock() >= l.due {
@@ -144,12 +169,17 @@ func (rt *Route) fillFromPartitions(call *Call) {
 		p := rt.last.ringNext
 		if p.give(call) {
 			set(&rt.last, p)
-			continue
+		} else {
+			rt.leaveRing(p)
 		}
-		rt.last.ringNext, p.ringNext = p.ringNext, nil
-		if p == rt.last {
-			rt.last = nil
-		}
+	}
+}
+
+// leaveRing removes p, whose turn it is.
+func (rt *Route) leaveRing(p *Partition) {
+	rt.last.ringNext, p.ringNext = p.ringNext, nil
+	if p == rt.last {
+		rt.last = nil
 	}
 }
 
@@ -158,7 +188,7 @@ func (l *lane) fill(call *Call) {
 		switch c := l.queue[0]; {
 		case c.part.halted:
 			l.queue.pop()
-		case c.head == nil:
+		case c.head == nil || c.head.tenant != call.tenant:
 			c.part.place(l.queue.pop())
 		case call.extend(c):
 			l.queue.pop()
@@ -197,6 +227,8 @@ func (call *Call) extend(c *chain) bool {
 func (call *Call) takes(r *Record) bool {
 	size, limit := int(r.to-r.from), int(r.Tries.MaxBatch)
 	switch {
+	case r.tenant != call.tenant:
+		return false
 	case len(call.Records) == 0:
 		call.retryBatch = limit > 0
 	case call.bytes+size > call.route.MaxBytes:

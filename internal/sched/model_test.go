@@ -22,6 +22,7 @@ type scenario struct {
 	ordering sched.Ordering
 	stuck    bool // some keys fail until the end, in a small buffer
 	crowd    bool // and there are dozens of them
+	tenants  bool
 	deletes  bool // compaction and retention
 	overflow bool // commits have little room
 	truncate bool
@@ -37,6 +38,8 @@ func TestSchedulerAgreesWithTheModel(t *testing.T) {
 		"parking":      {stuck: true, reaches: []string{"refill", "parked at a handover", "opened parked", "full"}},
 		"crowd":        {stuck: true, crowd: true, deletes: true, reaches: []string{"refill", "parked at a handover", "opened parked"}},
 		"no order":     {ordering: sched.Unordered, stuck: true, crowd: true, reaches: []string{"refill", "parked at a handover"}},
+		"tenants":      {tenants: true, stuck: true, crowd: true, deletes: true, reaches: []string{"refill", "batch", "opened parked"}},
+		"tenant flood": {tenants: true, crowd: true, reaches: []string{"refill", "parked at a handover"}},
 		"deletion":     {stuck: true, deletes: true, reaches: []string{"refill", "refill below the log"}},
 		"truncation":   {stuck: true, truncate: true, reaches: []string{"truncation", "rewind", "replaced below the horizon"}},
 	} {
@@ -104,6 +107,17 @@ func newModel(t *testing.T, sc scenario, seed uint64, seen map[string]int) *mode
 		m.size = max(m.size, 512)
 		if sc.ordering == sched.Unordered { // each of their records waits by itself, and only so many can
 			m.budget, m.size = 512<<10, 4096
+		}
+	}
+	if sc.tenants {
+		if !sc.stuck {
+			m.budget, m.blocked = 64<<10, nil
+		}
+		m.cfg.TenantLimits = sched.TenantLimits{Concurrency: rng.IntN(3), Interval: time.Duration(rng.IntN(2)) * time.Millisecond}
+		m.cfg.Tenants = func(records []sched.Input, tenants []sched.Tenant) {
+			for i, r := range records {
+				tenants[i] = sched.Tenant{Name: fmt.Sprint(len(r.Value) % 16 / 14), OK: len(r.Value)%7 > 0}
+			}
 		}
 	}
 	m.rig = newRig(t, m.workers, m.budget)

@@ -9,9 +9,9 @@ import (
 // since, for the handler's dependency to be taken for the cause.
 const OutageEvidence = 6
 
-// healthState is what a route believes of its handler's dependency.
+// healthState is what a route or a tenant believes of its dependency.
 //
-//	healthy -> failing  enough evidence
+//	healthy -> failing  enough evidence; never a tenant, whose plain errors are the route's
 //	any     -> down     enough evidence, the last of it Unavailable; or an Outcome.Pause
 //	any     -> healthy  a success, or no record left to try
 type healthState uint8
@@ -24,16 +24,18 @@ const (
 
 type health struct {
 	state       healthState
-	successes   int64
-	failures    []position // of calls since the last success, each named by its first record
-	unavailable bool       // the handler has said so of an untried record since then
+	unavailable bool // the handler has said so of an untried record since the last success
 	probes      int32
+	successes   int64
+	failures    []witness // since the last success
 	nextProbe   time.Duration
 }
 
-type position struct {
+// witness is what a failure is counted by: a call's first record, or a tenant.
+type witness struct {
 	partition Name
 	offset    int64
+	tenant    string
 }
 
 // probeIsDue sets the alarm if it is not.
@@ -48,59 +50,97 @@ func (rt *Route) probeIsDue() bool {
 func (rt *Route) noteStart(call *Call) {
 	h := &rt.health
 	call.successes, call.Outage = h.successes, h.state != healthy
-	call.probe = h.state == down || h.state == failing && call.lane == retry
-	if call.probe {
-		rt.spaceProbes()
+	if h.state == down || h.state == failing && call.lane == retry {
+		call.probe = true
+		h.spaceProbes(rt)
 	}
 }
 
-func (rt *Route) spaceProbes() {
-	h := &rt.health
+func (h *health) spaceProbes(rt *Route) {
 	h.nextProbe = rt.s.after(rt.ProbeWait(h.probes))
 	h.probes++
 }
 
+func (h *health) succeeded() {
+	h.successes++
+	h.state, h.unavailable, h.failures = healthy, false, h.failures[:0]
+}
+
 func (rt *Route) noteEvidence(call *Call, outcome *Outcome) {
-	h := &rt.health
+	h, t := &rt.health, call.tenant
 	switch outcome.Evidence {
 	case Succeeded:
-		h.successes++
-		h.state, h.unavailable, h.failures = healthy, false, h.failures[:0]
-		return
-	case NoEvidence:
-		if call.probe && (outcome.AllDone || len(outcome.Results) > 0 && outcome.Results[0].Action != Retry) {
-			h.nextProbe = 0 // a record that was skipped or given up tested nothing, so try the next
+		if h.succeeded(); t != nil {
+			t.health.succeeded()
 		}
-		return
+	case NoEvidence:
+		// A record that was skipped or given up has tested nothing, so the next probe need not wait.
+		if !outcome.AllDone && (len(outcome.Results) == 0 || outcome.Results[0].Action == Retry) {
+			return
+		}
+		if call.probe {
+			h.nextProbe = 0
+		}
+		if t != nil {
+			t.health.nextProbe = 0
+		}
 	default:
+		rt.noteFailure(call, outcome)
 	}
+}
 
-	first := call.Records[0]
-	at := position{first.chain.part.Name, first.Offset}
-	// A call during which another succeeded shows nothing. Nor do the halves of
-	// a failed batch, which one bad record makes fail again and again.
-	isHalf := outcome.Evidence == Failed && call.retryBatch && len(call.Records) > 1
-	if call.successes == h.successes && !isHalf && len(h.failures) < OutageEvidence && !slices.Contains(h.failures, at) {
-		h.failures = append(h.failures, at)
+// noteFailure counts no call during which another succeeded. Nor does it count the
+// halves of a failed batch, which one bad record makes fail again and again.
+func (rt *Route) noteFailure(call *Call, outcome *Outcome) {
+	h, t, first := &rt.health, call.tenant, call.Records[0]
+	by := witness{partition: first.chain.part.Name, offset: first.Offset}
+	untried, counts := first.Tries.Waits == 0, call.successes == h.successes
+	switch {
+	case outcome.Evidence == Failed:
+		h.failed(rt, by, counts && (!call.retryBatch || len(call.Records) == 1), failing)
+	case t == nil || t == rt.noTenant:
+		h.failed(rt, by, counts, down)
+		h.saidUnavailable(rt, untried, outcome.Pause, &rt.notBefore)
+	default:
+		// Only several tenants together speak for the whole handler.
+		t.health.failed(rt, by, call.tenantSuccesses == t.health.successes, down)
+		t.health.saidUnavailable(rt, untried, outcome.Pause, &t.notBefore)
+		h.tenantFailed(rt, t, counts)
 	}
-	state := healthy
-	switch enough := len(h.failures) >= OutageEvidence; {
-	case outcome.Pause > 0, enough && outcome.Evidence == Unavailable:
-		state = down
-	case enough:
-		state = failing
+}
+
+// failed adds a witness if it counts, and enters state once there are enough.
+func (h *health) failed(rt *Route, by witness, counts bool, state healthState) {
+	if counts && len(h.failures) < OutageEvidence && !slices.Contains(h.failures, by) {
+		h.failures = append(h.failures, by)
 	}
-	if h.state == healthy && state != healthy {
+	if len(h.failures) >= OutageEvidence {
+		h.enter(rt, state)
+	}
+}
+
+// tenantFailed lets the plain errors of records give way, so that they cannot
+// make one tenant's Unavailable hold everyone.
+func (h *health) tenantFailed(rt *Route, t *tenant, counts bool) {
+	h.failures = slices.DeleteFunc(h.failures, func(w witness) bool { return w.offset >= 0 })
+	h.failed(rt, witness{offset: -1, tenant: t.name}, counts, down)
+	h.unavailable = h.unavailable || h.state == down
+}
+
+func (h *health) saidUnavailable(rt *Route, untried bool, pause time.Duration, notBefore *time.Duration) {
+	if pause > 0 {
+		h.enter(rt, down)
+		*notBefore = max(*notBefore, rt.s.after(pause))
+	}
+	h.unavailable = h.unavailable || untried || h.state == down
+}
+
+func (h *health) enter(rt *Route, state healthState) {
+	if h.state == healthy {
 		h.probes = 0
-		rt.spaceProbes()
+		h.spaceProbes(rt)
 	}
 	h.state = max(h.state, state)
-	if outcome.Evidence == Unavailable && (state == down || first.Tries.Waits == 0) {
-		h.unavailable = true
-	}
-	if outcome.Pause > 0 {
-		rt.notBefore = max(rt.notBefore, rt.s.after(outcome.Pause))
-	}
 }
 
 // forgetOutageIfEmpty ends an outage that no record is left to test. The evidence

@@ -97,7 +97,7 @@ func (p *Partition) parkBlocked(also func(*chain) bool) {
 			} else {
 				p.parkAfter(c, nil)
 			}
-		case c.state == afterCall || s.isSlow(c):
+		case c.state == afterCall || s.isSlow(c) || c.state == ready && c.tenant != nil && len(c.tenant.lanes[fresh].queue) > longQueue:
 			p.parkAfter(c, c.inUse())
 		}
 		c.holder = 0
@@ -122,7 +122,7 @@ func (s *Scheduler) isSlow(c *chain) bool {
 func (p *Partition) keepAlone(r *Record) {
 	p.leaveReserve(r)
 	if len(r.segment.data) > int(r.to-r.from)+prefixSize {
-		src := Input{Offset: r.Offset, Millis: r.millis, Key: r.Key(), Value: r.Value(), Headers: r.Headers()}
+		src := r.input()
 		freed := r.leaveSegment()
 		p.charge(r.copyAlone(&src, r.id, r.segment.fetched) - freed)
 	}

@@ -150,7 +150,7 @@ func (p *Partition) give(call *Call) bool {
 		return false
 	}
 	if len(p.ready) > 0 {
-		if call.extend(p.ready[0].chain) {
+		if call.extend(p.ready[0].item) {
 			p.ready.pop()
 		}
 		return true
@@ -168,11 +168,15 @@ func (p *Partition) give(call *Call) bool {
 			return true
 		}
 	}
+	p.inboxEmptied()
+	return false
+}
+
+func (p *Partition) inboxEmptied() {
 	p.parkBlockedKeys()
 	if p.Full() {
 		p.updatePause()
 	}
-	return false
 }
 
 // lookAtNext moves the inbox's first record to its key's chain, and reports
@@ -209,6 +213,9 @@ func (p *Partition) newChain(id uint64) *chain {
 
 // place moves on a chain that has left its state.
 func (p *Partition) place(c *chain) {
+	if c.requested {
+		c.endRequest()
+	}
 	p.completeDone(c)
 	switch {
 	case c.head == nil && !c.parked:
@@ -219,7 +226,6 @@ func (p *Partition) place(c *chain) {
 	case c.head.output != nil && p.ctx.Err() == nil:
 		p.queueWrite(c)
 	default:
-		c.state = ready
 		p.route.makeReady(c)
 	}
 }
@@ -253,6 +259,9 @@ func (p *Partition) delay(c *chain, result Result, now time.Duration) {
 		s.due.push(int64(due), c)
 		s.wakeAt(due)
 	}
+	if c.head.tenant == p.route.noTenant { // its codec may only have been away
+		point(&c.head.tenant, nil)
+	}
 	p.count(c)
 	p.noteHolder(c, c.bytes+c.head.segment.size())
 	p.parkDelayed(c, brief)
@@ -277,6 +286,7 @@ func (p *Partition) completeDone(c *chain) {
 func (p *Partition) removeChain(c *chain) {
 	p.chains.remove(c)
 	p.forgetHolder(c)
+	c.setTenant(nil)
 	if c.delay != notDelayed { // its records were deleted from the log
 		p.delayed--
 	}

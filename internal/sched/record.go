@@ -44,6 +44,7 @@ type Record struct {
 	segment  *segment
 	next     *Record
 	chain    *chain
+	tenant   *tenant // nil until it is sorted
 
 	output Output // to write when it is its chain's first
 	done   bool   // once the records before it are
@@ -71,6 +72,10 @@ func field(data []byte, from, length int32) []byte {
 		return nil
 	}
 	return data[from : from+length : from+length]
+}
+
+func (r *Record) input() Input {
+	return Input{Offset: r.Offset, Millis: r.millis, Key: r.Key(), Value: r.Value(), Headers: r.Headers()}
 }
 
 // Millis returns the record's timestamp.

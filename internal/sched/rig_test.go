@@ -48,6 +48,7 @@ func newRig(t *testing.T, workers int, budget int64) *rig {
 		for _, c := range r.calls() {
 			r.end(c)
 		}
+		time.Sleep(time.Second) // tenants' limits lapse
 		if status := r.Status(0); status.Bytes != 0 || status.Running != 0 {
 			t.Errorf("with every partition closed, the status is %+v", status)
 		}

@@ -28,6 +28,11 @@ type RouteConfig struct {
 	// ProbeWait returns the time between calls in an outage, after so many.
 	ProbeWait func(probes int32) time.Duration
 
+	// Tenants, if set, makes tenants take turns. It fills in the tenant of each
+	// record, and is called by one goroutine at a time.
+	Tenants      func(records []Input, tenants []Tenant)
+	TenantLimits TenantLimits
+
 	MaxRecords int // in one call
 	MaxBytes   int
 	MaxWait    time.Duration // for a call to fill
@@ -42,6 +47,11 @@ type Route struct {
 	last     *Partition // of a ring of those that may have fresh work
 	lanes    [3]lane
 	oldCalls map[oldCall]bool
+
+	tenants  map[string]*tenant
+	noTenant *tenant // of the records that have none; it has no limits
+	unsorted chainQueue
+	sorter   chan struct{} // nil unless the sorter runs; closed when it ends
 
 	running    int
 	runningOld int      // calls that are not of the fresh lane
@@ -61,6 +71,7 @@ type Route struct {
 // Route adds a route.
 func (s *Scheduler) Route(cfg RouteConfig) *Route {
 	rt := &Route{RouteConfig: cfg, s: s, parts: map[Name]*Partition{}, oldCalls: map[oldCall]bool{}}
+	rt.tenants, rt.noTenant = map[string]*tenant{}, &tenant{route: rt}
 	if rt.Concurrency == 0 {
 		rt.Concurrency = math.MaxInt
 	}
@@ -75,6 +86,9 @@ func (rt *Route) SetPaused(paused bool) {
 	rt.s.mu.Lock()
 	defer rt.s.mu.Unlock()
 	rt.paused = paused
+	if rt.Tenants != nil {
+		rt.startSorter()
+	}
 	rt.s.wake()
 }
 
@@ -183,6 +197,9 @@ func (rt *Route) started(call *Call) {
 		rt.Limiter.Reserve()
 	}
 	rt.noteStart(call)
+	if call.tenant != nil {
+		call.tenant.started(call)
+	}
 }
 
 func (rt *Route) ended(call *Call, outcome *Outcome) {
@@ -191,4 +208,7 @@ func (rt *Route) ended(call *Call, outcome *Outcome) {
 		rt.runningOld--
 	}
 	rt.noteEvidence(call, outcome)
+	if call.tenant != nil {
+		call.tenant.ended()
+	}
 }

@@ -53,10 +53,11 @@ type Scheduler struct {
 	turn    int // the route that started the last call
 	look    int // counts the searches for a route
 
-	now     time.Duration // since began, as of the last tick
-	due     chainHeap     // every waiting chain, by the time when it may go on
-	alarm   *time.Timer
-	alarmAt time.Duration // never, if it is not set
+	now        time.Duration // since began, as of the last tick
+	due        chainHeap     // every waiting chain, by the time when it may go on
+	tenantsDue minHeap[*tenant]
+	alarm      *time.Timer
+	alarmAt    time.Duration // never, if it is not set
 
 	toWrite chainQueue
 	writing map[*chain]write
@@ -121,7 +122,14 @@ func (s *Scheduler) Close() []Running {
 	s.quick.timer.Stop()
 	s.alarm.Stop()
 	stuck := s.runningFor(0)
+	var sorters []chan struct{}
+	for _, rt := range s.routes {
+		if rt.sorter != nil {
+			sorters = append(sorters, rt.sorter)
+		}
+	}
 	s.mu.Unlock()
+	awaitSorters(sorters)
 	close(s.quit)
 	s.ticking.Wait()
 	if len(stuck) == 0 {
@@ -166,8 +174,10 @@ func (s *Scheduler) onAlarm() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.alarmAt = never
-	for now := s.clock(); len(s.due) > 0 && s.due[0].key <= int64(now); {
-		if c := s.due.pop().chain; !c.part.halted {
+	now := s.clock()
+	s.wakeTenants(now)
+	for len(s.due) > 0 && s.due[0].key <= int64(now) {
+		if c := s.due.pop().item; !c.part.halted {
 			c.part.place(c)
 		}
 	}

@@ -192,7 +192,7 @@ func (p *Partition) advanceSweep() bool {
 		w.resting = nil
 	}
 	for _, e := range w.behind {
-		w.ahead.push(e.key, e.chain)
+		w.ahead.push(e.key, e.item)
 	}
 	w.behind = nil
 	return w.skipAhead()
@@ -204,10 +204,10 @@ func (p *Partition) restIsOver() bool {
 	return len(p.sweep.resting) > 0 && rt.s.clock() >= p.sweep.restUntil && (rt.health.state == healthy || !rt.lanes[retry].hasWork())
 }
 
-func (e heapEntry) isWanted() bool { return e.chain.sweep == wanted && e.chain.logFrom == e.key }
+func isWanted(e heapEntry[*chain]) bool { return e.item.sweep == wanted && e.item.logFrom == e.key }
 
 func (w *sweep) skipAhead() bool {
-	for len(w.ahead) > 0 && !w.ahead[0].isWanted() {
+	for len(w.ahead) > 0 && !isWanted(w.ahead[0]) {
 		w.ahead.pop()
 	}
 	if len(w.ahead) > 0 {
@@ -306,11 +306,11 @@ func (p *Partition) refill(src *Input, now int64) bool {
 // join makes the wanted chains follow whose stretch starts at or below offset.
 func (w *sweep) join(offset int64) {
 	for len(w.ahead) > 0 && w.ahead[0].key <= offset {
-		if e := w.ahead.pop(); e.isWanted() {
-			e.chain.sweep = following
+		if e := w.ahead.pop(); isWanted(e) {
+			e.item.sweep = following
 			w.following++
-			w.followers = append(w.followers, e.chain)
-			w.last = max(w.last, e.chain.logLast)
+			w.followers = append(w.followers, e.item)
+			w.last = max(w.last, e.item.logLast)
 		}
 	}
 }

@@ -13,6 +13,7 @@ type Call struct {
 	Outage  bool            // the route was in an outage when the call started
 
 	route  *Route
+	tenant *tenant // nil in a route without tenants
 	chains []*chain
 	cancel context.CancelCauseFunc // nil if Context is a partition's
 	onExit *Outcome
@@ -29,9 +30,10 @@ type callFacts struct {
 	retryBatch bool // its records have a MaxBatch
 	probe      bool
 
-	started   time.Duration
-	round     int   // see quickCalls
-	successes int64 // the route's, when it started
+	started time.Duration
+	round   int // see quickCalls
+	// The route's and the tenant's, when it started.
+	successes, tenantSuccesses int64
 }
 
 // callState only ever moves down this list, and may leave states out.
@@ -206,9 +208,10 @@ func noteResults(records []*Record, results []Result) map[*chain]Result {
 	return stops
 }
 
-func (s *Scheduler) newCall(rt *Route, lane laneKind, maxRecords int) *Call {
+func (s *Scheduler) newCall(rt *Route, t *tenant, lane laneKind, maxRecords int) *Call {
 	call := s.calls.get()
 	set(&call.route, rt)
+	set(&call.tenant, t)
 	call.callFacts = callFacts{lane: lane, maxRecords: maxRecords}
 	return call
 }
