@@ -84,7 +84,7 @@ func (s *Store) Write(ctx context.Context, data []byte) (checkpoint.Pointer, err
 	for ; len(payload) > 0; payload = payload[min(len(payload), chunkSize):] {
 		chunks = append(chunks, &kgo.Record{Topic: topic, Key: chunkKey(at.Sum, int64(len(chunks))), Value: payload[:min(len(payload), chunkSize)]})
 	}
-	if err := cl.ProduceSync(ctx, chunks...).FirstErr(); err != nil {
+	if err := produce(ctx, cl, chunks); err != nil {
 		s.Close() // a client remembers a recreated topic or a refusal for life
 		if errors.Is(err, kerr.TopicAuthorizationFailed) {
 			return checkpoint.Pointer{}, fmt.Errorf("cannot write to the group's own topic %q; have an administrator run: %s: %w",
@@ -94,6 +94,17 @@ func (s *Store) Write(ctx context.Context, data []byte) (checkpoint.Pointer, err
 	}
 	at.First, at.Last = chunks[0].Offset, chunks[len(chunks)-1].Offset
 	return at, nil
+}
+
+// produce returns when ctx ends. ProduceSync alone would go on waiting behind
+// a Delete that the broker has not answered, since that has no deadline.
+func produce(ctx context.Context, cl *kgo.Client, chunks []*kgo.Record) error {
+	stop := context.AfterFunc(ctx, cl.Close)
+	err := cl.ProduceSync(ctx, chunks...).FirstErr()
+	if closed := !stop(); closed && (err == nil || errors.Is(err, kgo.ErrClientClosed)) {
+		return ctx.Err()
+	}
+	return err
 }
 
 func (s *Store) connect(ctx context.Context) (*kgo.Client, error) {
