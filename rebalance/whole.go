@@ -20,8 +20,13 @@ import (
 const (
 	// wholePace is the bytes a second that a member writes there, on average.
 	wholePace = 512 << 10
-	// wholeRetry is the pause after a failed write.
-	wholeRetry = 5 * time.Second
+	// wholeRetry is the pause after a failed write, and wholeRetryRefused the one
+	// after a refusal, which takes an operator to mend.
+	wholeRetry        = 500 * time.Millisecond
+	wholeRetryRefused = 5 * time.Second
+	// wholeKeep is how long a commit with a pointer stays while no new copy can be
+	// written. Until then it is taken to say more than a new, shortened one.
+	wholeKeep = time.Minute
 	// wholeReadTimeout outlasts the election of a new leader.
 	wholeReadTimeout = 10 * time.Second
 )
@@ -32,6 +37,7 @@ type wholeCopy struct {
 	content uint64 // a hash of the checkpoint
 	written time.Time
 	next    time.Time // a periodic commit writes no new copy before then
+	failing time.Time // since when no new copy could be written
 }
 
 // encode sets the commit's metadata. It runs with the committer held.
@@ -54,9 +60,11 @@ func (s *session) encode(ctx context.Context, c *commit, progress *checkpoint.Ch
 		return
 	default:
 		if err := s.writeWhole(ctx, h, data, content, final); err != nil {
-			// A commit with a pointer says more than this shortened one, for a while.
+			if h.whole.failing.IsZero() {
+				h.whole.failing = time.Now()
+			}
 			c.overflow = err
-			if !final && time.Since(h.whole.written) < time.Minute && s.keepLast(c, notes.Work) {
+			if time.Since(h.whole.failing) < wholeKeep && s.keepLast(c, notes.Work) && !final {
 				c.overflow = nil
 			}
 			return
@@ -70,13 +78,13 @@ func (s *session) encode(ctx context.Context, c *commit, progress *checkpoint.Ch
 }
 
 // keepLast makes c the last confirmed commit again, with a new note, and reports
-// whether there is one to keep.
+// whether there is one to keep. It may be an earlier owner's.
 func (s *session) keepLast(c *commit, note []byte) bool {
 	s.mu.Lock()
 	last := c.holding.committed
 	s.mu.Unlock()
-	short, _ := checkpoint.Decode(last.metadata, last.offset)
-	if short == nil || short.Notes == nil || short.Notes.Whole.Sum == 0 {
+	short, log := checkpoint.Decode(last.metadata, last.offset)
+	if short == nil || short.Notes == nil || short.Notes.Whole.Sum == 0 || log != c.log {
 		return false
 	}
 	c.position, c.kept = last, true
@@ -88,7 +96,11 @@ func (s *session) keepLast(c *commit, note []byte) bool {
 }
 
 func (s *session) writeWhole(ctx context.Context, h *holding, data []byte, content uint64, final bool) error {
-	if !final && time.Now().Before(s.wholeFailedAt.Add(wholeRetry)) {
+	pause := wholeRetry
+	if refused(s.wholeErr) {
+		pause = wholeRetryRefused
+	}
+	if !final && time.Since(s.wholeFailedAt) < pause {
 		return s.wholeErr
 	}
 	// The commit itself must still fit in the time.
