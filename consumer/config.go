@@ -61,6 +61,13 @@ type Config struct {
 	// DeadLetter says where records go that cannot succeed. Default: nowhere.
 	DeadLetter DeadLetter
 
+	// ExactlyOnce commits what handlers [Emit], and dead letters, in Kafka
+	// transactions together with the group's progress. A read-committed reader then
+	// sees each record's outputs once, through crashes and rebalances. The handler
+	// itself may still run again. Rebalance.CommitInterval, which is how long an
+	// output waits, then defaults to 100 ms. Default: outputs are at least once.
+	ExactlyOnce bool
+
 	// Rebalance has the consumer group's settings and hooks.
 	Rebalance rebalance.Config
 
@@ -115,6 +122,9 @@ func (c Config) withDefaults() Config {
 	if c.Share != nil {
 		c.Ordering = cmp.Or(c.Ordering, Unordered)
 	}
+	if c.ExactlyOnce && c.Share == nil {
+		c.Rebalance.CommitInterval = cmp.Or(c.Rebalance.CommitInterval, 100*time.Millisecond)
+	}
 	c.Ordering = cmp.Or(c.Ordering, ByKey)
 	c.Retry = c.Retry.withDefaults()
 	return c
@@ -142,6 +152,8 @@ func (c Config) validate() error {
 	switch {
 	case err != nil || c.Share == nil:
 		return err
+	case c.ExactlyOnce:
+		return errors.New("Config.ExactlyOnce cannot be combined with Share, since a share group's progress cannot be part of a transaction")
 	case c.Ordering != Unordered:
 		return errors.New("Config.Ordering cannot be combined with Share, since a share group has no order: leave one of them unset")
 	case !reflect.ValueOf(c.Rebalance).IsZero():

@@ -14,6 +14,7 @@ import (
 	"github.com/keyweir/keyweir/internal/client"
 	"github.com/keyweir/keyweir/internal/deadletter"
 	"github.com/keyweir/keyweir/internal/engine"
+	"github.com/keyweir/keyweir/internal/output"
 	"github.com/keyweir/keyweir/internal/telemetry"
 	"github.com/keyweir/keyweir/rebalance"
 )
@@ -21,13 +22,14 @@ import (
 // Consumer is one member of a group, with its handlers. Its methods are safe to
 // call from any goroutine, handlers and hooks included, before and during Run.
 type Consumer struct {
-	cfg    Config
-	log    *slog.Logger
-	engine *engine.Engine
-	source source
-	routes map[string]*engine.Route
-	topics []string // sorted
-	phase  atomic.Int32
+	cfg     Config
+	log     *slog.Logger
+	engine  *engine.Engine
+	source  source
+	outputs *output.Topics
+	routes  map[string]*engine.Route
+	topics  []string // sorted
+	phase   atomic.Int32
 
 	skew map[string]*telemetry.Sustained // belongs to watch
 }
@@ -38,10 +40,17 @@ type source interface {
 	run(ctx context.Context) error
 	// reflow says that a partition has become full, or has room again.
 	reflow()
-	// status fills in the source's counts. ends has the owned partitions' end offsets.
-	status(*Status) (joined bool, ends map[rebalance.Partition]int64)
+	// status fills in the source's counts.
+	status(*Status) membership
 	// readings are the metrics that only this kind of source has.
 	readings() []reading[Status]
+}
+
+// membership is a source's place in its group.
+type membership struct {
+	joined     bool
+	ends       map[rebalance.Partition]int64 // of the partitions that it owns
+	unreadable []rebalance.Partition         // those that wait for their checkpoint
 }
 
 const (
@@ -69,7 +78,8 @@ func build(cfg Config, handlers []Handler) (_ *Consumer, err error) {
 	}
 	c := &Consumer{
 		cfg: cfg, log: client.Logger(cfg.Cluster).With("group", cfg.Group),
-		routes: map[string]*engine.Route{}, skew: map[string]*telemetry.Sustained{},
+		outputs: &output.Topics{Cluster: cfg.Cluster},
+		routes:  map[string]*engine.Route{}, skew: map[string]*telemetry.Sustained{},
 	}
 	c.engine, err = engine.New(engine.Config{
 		Cluster: cfg.Cluster, Group: cfg.Group, Concurrency: cfg.Concurrency, BufferBytes: cfg.BufferBytes,
@@ -138,6 +148,15 @@ func (c *Consumer) run(ctx context.Context) (err error) {
 		}
 		defer letters.Close()
 		c.engine.Letters = letters
+	}
+	if c.outputs.Admin, err = client.New(c.cfg.Cluster, nil); err != nil { // connects only if a handler emits
+		return err
+	}
+	defer c.outputs.Admin.Close()
+	c.engine.Outputs.Topics = c.outputs
+	if !c.cfg.ExactlyOnce {
+		c.engine.Outputs.Writer = &output.Writer{Topics: c.outputs}
+		defer c.engine.Outputs.Writer.Close()
 	}
 	stopMetrics, err := c.registerMetrics()
 	if err != nil {

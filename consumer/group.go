@@ -11,6 +11,7 @@ import (
 	"github.com/keyweir/keyweir/internal/crash"
 	"github.com/keyweir/keyweir/internal/engine"
 	"github.com/keyweir/keyweir/internal/fetch"
+	"github.com/keyweir/keyweir/internal/output"
 	"github.com/keyweir/keyweir/internal/sched"
 	"github.com/keyweir/keyweir/rebalance"
 )
@@ -18,11 +19,12 @@ import (
 // groupSource joins a consumer-group member to the engine. It is the member's
 // [rebalance.Work] and the engine's [engine.Gate].
 type groupSource struct {
-	c       *Consumer
-	member  *rebalance.Member
-	sweeper fetch.Sweeper
-	crashes *crash.Watch
-	values  context.Context // set by run
+	c            *Consumer
+	member       *rebalance.Member
+	sweeper      fetch.Sweeper
+	crashes      *crash.Watch
+	transactions *output.Transactions // nil without ExactlyOnce
+	values       context.Context      // set by run
 }
 
 func newGroupSource(c *Consumer) (source, error) {
@@ -39,9 +41,15 @@ func newGroupSource(c *Consumer) (source, error) {
 	if err != nil {
 		return nil, err
 	}
+	round := cfg.Concurrency
+	var transactions *output.Transactions
+	if cfg.ExactlyOnce {
+		round, transactions = 8*round, output.NewTransactions(c.outputs, cfg.Group) // a transaction takes several round trips
+	}
 	g := &groupSource{
 		c: c, member: member, sweeper: fetch.Sweeper{Log: c.log, Group: cfg.Group, Budget: cfg.BufferBytes / 8},
-		crashes: crash.New(crash.Config{Commit: member.Commit, SetAlone: c.engine.SetAlone, Round: cfg.Concurrency, Log: c.log}),
+		crashes:      crash.New(crash.Config{Commit: member.Commit, SetAlone: c.engine.SetAlone, Round: round, Log: c.log}),
+		transactions: transactions,
 	}
 	c.engine.Gate = g
 	return g, nil
@@ -58,20 +66,28 @@ func (g *groupSource) run(ctx context.Context) error {
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
 	sweeping.Go(func() { g.sweeper.Run(life, reader, g.c.engine.NextWant) })
+	if g.transactions != nil {
+		defer g.transactions.Close()
+	}
 	g.values = ctx
 	return g.member.Run(ctx, g)
 }
+
+func (g *groupSource) Transactions() *output.Transactions { return g.transactions }
 
 func (g *groupSource) reflow() { g.member.Reflow() }
 
 func (g *groupSource) readings() []reading[Status] { return groupReadings }
 
-func (g *groupSource) status(s *Status) (joined bool, ends map[rebalance.Partition]int64) {
+func (g *groupSource) status(s *Status) membership {
 	now := g.member.Status()
 	s.CancelledCalls, s.DataLosses = now.Cancelled, now.DataLosses+g.sweeper.DataLosses.Load()
 	s.Rebalances, s.CommitFailures, s.CheckpointOverflows = now.Rebalances, now.CommitFailures, now.Overflows
 	s.RereadBytes = g.sweeper.Bytes.Load()
-	return now.Joined, now.Ends
+	if g.transactions != nil {
+		s.Transactions, s.FailedTransactions = g.transactions.Committed.Load(), g.transactions.Failed.Load()
+	}
+	return membership{now.Joined, now.Ends, now.Unreadable}
 }
 
 // Enter checks the lease last, since waiting for a commit takes time.
@@ -123,13 +139,25 @@ func (c *claim) Add(records []*kgo.Record) {
 	c.route.Add(c.Partition, records)
 }
 
-func (c *claim) Progress() *rebalance.Checkpoint {
-	done := c.Partition.Progress()
+func (c *claim) Progress() *rebalance.Checkpoint { return c.withNote(c.Partition.Progress()) }
+
+func (c *claim) withNote(done *checkpoint.Checkpoint) *rebalance.Checkpoint {
 	if done == nil {
 		return nil
 	}
 	note := c.crashes.Note(c.Name, done.Offset())
 	return &rebalance.Checkpoint{Horizon: done.Horizon, Epoch: done.Epoch, Runs: done.Runs, Keys: done.Keys, Note: note}
+}
+
+func (c *claim) ProgressAndOutputs() (progress *rebalance.Checkpoint, records []*kgo.Record, stored func()) {
+	done, outputs := c.Partition.ProgressAndOutputs()
+	for _, o := range outputs {
+		records = append(records, engine.Records(o)...)
+	}
+	return c.withNote(done), records, func() {
+		c.DropOutputs(len(outputs))
+		c.route.Stored(outputs)
+	}
 }
 
 func (c *claim) Drain(ctx context.Context) (cancelled int) {

@@ -38,6 +38,8 @@ var (
 		{"commit_failures", "{commit}", "Commits that failed.", true, func(s Status) float64 { return float64(s.CommitFailures) }},
 		{"checkpoint_overflows", "{commit}", "Commits whose checkpoint could not be stored whole.", true, func(s Status) float64 { return float64(s.CheckpointOverflows) }},
 		{"data_losses", "{event}", "Times that records were found deleted before they were handled.", true, func(s Status) float64 { return float64(s.DataLosses) }},
+		{"transactions", "{transaction}", "Transactions committed.", true, func(s Status) float64 { return float64(s.Transactions) }},
+		{"failed_transactions", "{transaction}", "Transactions aborted, or ended with no answer.", true, func(s Status) float64 { return float64(s.FailedTransactions) }},
 		{"reread", "By", "Log bytes fetched again for parked keys.", true, func(s Status) float64 { return float64(s.RereadBytes) }},
 	}
 	shareReadings = []reading[Status]{
@@ -51,6 +53,7 @@ var (
 		{"outage", "{outage}", "1 while the handler's retries are paced as probes.", false, func(t TopicStatus) float64 { return oneIf(t.Outage) }},
 		{"retries", "{message}", "Failures that led to another attempt.", true, func(t TopicStatus) float64 { return float64(t.Retries) }},
 		{"dead_letters", "{message}", "Records sent to the dead-letter topic.", true, func(t TopicStatus) float64 { return float64(t.DeadLetters) }},
+		{"emitted", "{message}", "Outputs of the handler that the broker has.", true, func(t TopicStatus) float64 { return float64(t.Emitted) }},
 		{"dropped", "{message}", "Records given to DeadLetter.Drop.", true, func(t TopicStatus) float64 { return float64(t.Dropped) }},
 		{"lag_skew", "{ratio}", "The largest lag among this member's partitions over the mean of the others.", false, func(t TopicStatus) float64 { return t.LagSkew }},
 		{"hottest_key_share", "1", "The most frequent key's share of a sample of recent records.", false, func(t TopicStatus) float64 { return t.HottestKeyShare }},

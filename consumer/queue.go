@@ -8,7 +8,6 @@ import (
 
 	"github.com/keyweir/keyweir/internal/engine"
 	"github.com/keyweir/keyweir/internal/sched"
-	"github.com/keyweir/keyweir/rebalance"
 	"github.com/keyweir/keyweir/share"
 )
 
@@ -46,11 +45,11 @@ func (q *queueSource) reflow() {}
 
 func (q *queueSource) readings() []reading[Status] { return shareReadings }
 
-func (q *queueSource) status(s *Status) (joined bool, ends map[rebalance.Partition]int64) {
+func (q *queueSource) status(s *Status) membership {
 	now := q.member.Status()
 	s.CancelledCalls, s.Held = now.Cancelled, now.Held
 	s.Renewals, s.Redeliveries, s.AckFailures, s.LocksLost = now.Renewals, now.Redeliveries, now.AckFailures, now.LocksLost
-	return now.Joined, nil
+	return membership{joined: now.Joined}
 }
 
 func (q *queueSource) Capacity(topic string) (records int, outage bool) {

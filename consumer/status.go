@@ -44,6 +44,8 @@ type Status struct {
 	CommitFailures      int64
 	CheckpointOverflows int64 // commits that could not say all that was done
 	RereadBytes         int64 // fetched again for parked keys
+	Transactions        int64 // committed, with ExactlyOnce
+	FailedTransactions  int64 // aborted, or ended with no answer
 
 	// In a share group:
 	Held         int // records whose locks the member has
@@ -72,6 +74,7 @@ type TopicStatus struct {
 	Retries     int64
 	DeadLetters int64
 	Dropped     int64
+	Emitted     int64 // outputs that the broker has
 
 	// LagSkew is the [keying.Skew] of the owned partitions' lags.
 	LagSkew float64
@@ -108,13 +111,14 @@ type PartitionStatus struct {
 	PausedBy      Limit // empty while it is being fetched
 }
 
-// Limit is a reason why a partition is not being fetched. Both follow from [Config.BufferBytes].
+// Limit is a reason why a partition is not being fetched. The first two follow from [Config.BufferBytes].
 type Limit string
 
 // The limits.
 const (
 	LimitBuffer      Limit = "buffer"       // its records fill its share of the buffer
 	LimitWaitingKeys Limit = "waiting_keys" // no more keys can wait
+	LimitCheckpoint  Limit = "checkpoint"   // with ExactlyOnce, its whole checkpoint cannot be read
 )
 
 // Status returns a view of the consumer. Its cost grows with the number of
@@ -125,19 +129,19 @@ func (c *Consumer) Status() Status {
 	for _, call := range now.Stuck {
 		s.Stuck = append(s.Stuck, StuckCall(call))
 	}
-	joined, ends := c.source.status(&s)
+	member := c.source.status(&s)
 	for _, topic := range c.topics {
-		s.Topics = append(s.Topics, topicStatus(topic, c.routes[topic], ends))
+		s.Topics = append(s.Topics, topicStatus(topic, c.routes[topic], member))
 	}
-	s.State = s.state(c.phase.Load(), joined)
+	s.State = s.state(c.phase.Load(), member.joined)
 	return s
 }
 
-func topicStatus(topic string, rt *engine.Route, ends map[rebalance.Partition]int64) TopicStatus {
+func topicStatus(topic string, rt *engine.Route, member membership) TopicStatus {
 	now := rt.Status()
 	s := TopicStatus{
 		Name: topic, Paused: now.Paused, Unavailable: now.Unavailable, Outage: now.Outage, Running: now.Running, Finished: now.Done,
-		Retries: rt.Retries.Load(), DeadLetters: rt.DeadLetters.Load(), Dropped: rt.Dropped.Load(),
+		Retries: rt.Retries.Load(), DeadLetters: rt.DeadLetters.Load(), Dropped: rt.Dropped.Load(), Emitted: rt.Emitted.Load(),
 	}
 	for _, tenant := range rt.BusiestTenants(10) {
 		s.Tenants = append(s.Tenants, TenantStatus(tenant))
@@ -145,7 +149,7 @@ func topicStatus(topic string, rt *engine.Route, ends map[rebalance.Partition]in
 	var lags []int64
 	byIndex := func(a, b sched.Name) int { return cmp.Compare(a.Index, b.Index) }
 	for _, name := range slices.SortedFunc(maps.Keys(now.Partitions), byIndex) {
-		end, owned := ends[rebalance.Partition(name)]
+		end, owned := member.ends[rebalance.Partition(name)]
 		if !owned {
 			continue
 		}
@@ -153,6 +157,9 @@ func topicStatus(topic string, rt *engine.Route, ends map[rebalance.Partition]in
 		status := PartitionStatus{
 			Index: name.Index, Lag: -1, BufferedBytes: p.Bytes, WaitingKeys: p.Waiting, ParkedKeys: p.Parked,
 			PausedBy: Limit(engine.PauseText[now.Partitions[name].Paused()]),
+		}
+		if slices.Contains(member.unreadable, rebalance.Partition(name)) {
+			status.PausedBy = LimitCheckpoint
 		}
 		if end == 0 || end > 0 && p.Lowest >= 0 {
 			status.Lag = max(0, end-max(0, p.Lowest))

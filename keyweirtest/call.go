@@ -3,9 +3,13 @@ package keyweirtest
 import (
 	"context"
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/keyweir/keyweir"
 	"github.com/keyweir/keyweir/consumer"
 	"github.com/keyweir/keyweir/internal/engine"
 	"github.com/keyweir/keyweir/internal/sched"
@@ -33,6 +37,19 @@ type Result struct {
 	Err error
 	// Wait is the time given to [consumer.Defer].
 	Wait time.Duration
+
+	emitted sched.Output // see [Emitted]
+}
+
+// Emitted returns what a call that succeeded has emitted for one topic, in order.
+func Emitted[K, V any](t testing.TB, result Result, topic keyweir.Topic[K, V]) []consumer.Message[K, V] {
+	t.Helper()
+	records := slices.DeleteFunc(slices.Clone(engine.Records(result.emitted)), func(r *kgo.Record) bool { return r.Topic != topic.Name() })
+	messages, err := decode(t.Context(), topic, records)
+	if err != nil {
+		t.Fatalf("keyweirtest: %v", err)
+	}
+	return messages
 }
 
 // Call runs the handler once on the record, with no broker, through a consumer's
@@ -56,7 +73,7 @@ func Call(t testing.TB, handler consumer.Handler, record Record) Result {
 	case errors.Is(cause, engine.ErrSkipped):
 		return Result{Outcome: Skipped}
 	case result.Action == sched.Done:
-		return Result{Outcome: Done}
+		return Result{Outcome: Done, emitted: result.Output}
 	case result.Action == sched.Defer:
 		return Result{Outcome: Deferred, Wait: result.Wait}
 	case result.Action == sched.Retry && result.Tries.Failed == 0:

@@ -2,6 +2,7 @@ package keyweirtest
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -22,24 +23,29 @@ import (
 func Read[K, V any](c *Cluster, topic keyweir.Topic[K, V]) []consumer.Message[K, V] {
 	c.t.Helper()
 	c.must("reading", topic.Validate())
-	var messages []consumer.Message[K, V]
-	for _, r := range c.read(topic.Name()) {
+	messages, err := decode(c.life, topic, c.read(topic.Name()))
+	c.must("reading", err)
+	return messages
+}
+
+func decode[K, V any](ctx context.Context, topic keyweir.Topic[K, V], records []*kgo.Record) (messages []consumer.Message[K, V], _ error) {
+	for _, r := range records {
 		m := consumer.Message[K, V]{
-			Tombstone: r.Value == nil, Topic: r.Topic, Partition: r.Partition, Offset: r.Offset,
+			NoKey: len(r.Key) == 0, Tombstone: r.Value == nil, Topic: r.Topic, Partition: r.Partition, Offset: r.Offset,
 			Timestamp: r.Timestamp, Headers: r.Headers, Attempt: 1,
 		}
 		var valueErr, keyErr error
 		if !m.Tombstone {
-			if m.Value, valueErr = topic.Codec().Decode(c.life, r.Value, r.Headers); errors.Is(valueErr, keyweir.ErrSkip) {
+			if m.Value, valueErr = topic.Codec().Decode(ctx, r.Value, r.Headers); errors.Is(valueErr, keyweir.ErrSkip) {
 				continue
 			}
 		}
 		if m.Key, keyErr = topic.Entity().Decode(r.Key); valueErr != nil || keyErr != nil {
-			c.must(fmt.Sprintf("decoding topic %q partition %d offset %d", r.Topic, r.Partition, r.Offset), cmp.Or(valueErr, keyErr))
+			return nil, fmt.Errorf("decoding topic %q partition %d offset %d: %w", r.Topic, r.Partition, r.Offset, cmp.Or(valueErr, keyErr))
 		}
 		messages = append(messages, m)
 	}
-	return messages
+	return messages, nil
 }
 
 // DeadLetter is a record that a consumer gave up on.

@@ -154,9 +154,10 @@ func (s *session) arrivals(offsets map[string]map[int32]kgo.Offset) ([]Partition
 // start is where a newly assigned partition begins.
 type start struct {
 	position
-	done     *checkpoint.Checkpoint
-	end      int64
-	logStart int64 // looked up only if there is no commit
+	done       *checkpoint.Checkpoint
+	unreadable *checkpoint.Checkpoint
+	end        int64
+	logStart   int64 // looked up only if there is no commit
 }
 
 // plan reads the checkpoints, and sets aside those that cannot be true.
@@ -183,6 +184,10 @@ func (s *session) plan(ctx context.Context, added []Partition, commits map[Parti
 			st.done = done
 			if whole, err := s.readWhole(reading, done); err == nil {
 				st.done = whole
+			} else if s.transactions != nil {
+				st.done, st.unreadable = nil, done
+				s.log.Error("cannot consume; trying again", "error", unreadableError(p, err))
+				continue
 			} else {
 				s.log.Warn("cannot read the whole checkpoint, so some finished records will be repeated", "partition", p, "error", err)
 			}
@@ -237,7 +242,7 @@ func (s *session) hold(p Partition, st *start) kgo.Offset {
 	topic := s.topic(p.Topic)
 	h := &holding{
 		Partition: p, topicID: topic.ID, topic: topic, gone: make(chan struct{}),
-		end: st.end, logStart: st.logStart, rewindTo: -1, committed: st.position,
+		end: st.end, logStart: st.logStart, rewindTo: -1, committed: st.position, unreadable: st.unreadable,
 	}
 	h.tenure, h.lose = context.WithCancelCause(context.Background())
 	epoch := st.epoch

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/keyweir/keyweir/internal/checkpoint"
 	"github.com/keyweir/keyweir/internal/client"
@@ -29,6 +29,9 @@ type commit struct {
 	kept     bool  // it repeats the last commit's progress, because it is too soon for a new whole copy
 	stored   bool  // the broker already has it, so sending it only renews it
 	err      error
+
+	outputs     []*kgo.Record // to commit with it, in a transaction
+	dropOutputs func()
 }
 
 func (s *session) commitPeriodically() {
@@ -44,7 +47,8 @@ func (s *session) commitChanges(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	commits, err := s.commit(ctx, func() []*commit {
-		commits := s.positions(ctx, s.holdings(func(h *holding) bool { return !h.leaving }), false)
+		staying := s.holdings(func(h *holding) bool { return !h.leaving && time.Now().After(h.leftOutUntil) })
+		commits := s.positions(ctx, staying, false)
 		return slices.DeleteFunc(commits, func(c *commit) bool { return c.stored })
 	})
 	for _, c := range commits {
@@ -127,16 +131,14 @@ func (s *session) commit(ctx context.Context, choose func() []*commit) ([]*commi
 	case <-ctx.Done():
 		return nil, fmt.Errorf("the coordinator has not answered an earlier commit: %w", context.Cause(ctx))
 	}
+	if err := s.decide(ctx); err != nil {
+		return nil, err
+	}
 	for {
 		memberID, generation := s.cl.GroupMetadata()
 		commits := choose()
 		s.send(ctx, memberID, generation, commits)
 		tooLarge, err := s.settle(commits)
-		for _, c := range commits {
-			if c.err == nil {
-				s.dropObsolete(c)
-			}
-		}
 		if !tooLarge {
 			return commits, err
 		}
@@ -147,7 +149,8 @@ func (s *session) commit(ctx context.Context, choose func() []*commit) ([]*commi
 func (s *session) positions(ctx context.Context, holdings []*holding, final bool) []*commit {
 	var commits []*commit
 	for _, h := range holdings {
-		progress := s.progressOf(h, h.claim.Progress().inner())
+		claimed, outputs, dropOutputs := s.progressAndOutputs(h)
+		progress := s.progressOf(h, claimed.inner())
 		s.mu.Lock()
 		c, topic := h.lastCommit(), h.topic
 		s.mu.Unlock()
@@ -160,12 +163,24 @@ func (s *session) positions(ctx context.Context, holdings []*holding, final bool
 		}
 		c.position, c.log = position{offset: progress.Offset(), epoch: -1}, checkpoint.LogOf(topic.ClusterID, topic.ID)
 		s.encode(ctx, c, progress, final)
+		if c.overflow != nil && s.transactions != nil {
+			// A shortened checkpoint would have outputs emitted again, so the partition waits.
+			commits = commits[:len(commits)-1]
+			s.counts.overflows.Add(1)
+			s.overflowLog.Do(func() {
+				s.log.Error("the checkpoint cannot be stored whole, so its outputs are held back", "partition", c.Partition, "error", c.overflow)
+			})
+			continue
+		}
+		if !c.kept {
+			c.outputs, c.dropOutputs = outputs, dropOutputs
+		}
 		s.mu.Lock()
 		if h.rewindTo < 0 && !c.kept {
 			c.epoch = h.epochBefore(c.offset)
 		}
 		// With no room for a checkpoint, an overflow need not change the commit. It is sent once all the same, to be counted.
-		c.stored = c.position == h.committed && !h.inDoubt && (c.overflow == nil || h.overflowed)
+		c.stored = c.position == h.committed && !h.inDoubt && (c.overflow == nil || h.overflowed) && !hasOutputs(c)
 		s.mu.Unlock()
 	}
 	return commits
@@ -184,7 +199,7 @@ func (s *session) progressOf(h *holding, claimed *checkpoint.Checkpoint) *checkp
 		return at(h.rewindTo)
 	case h.rewindTo >= 0:
 		return at(min(h.rewindTo, claimed.Offset()))
-	case h.unproven > 0:
+	case h.unproven > 0, h.unreadable != nil:
 		return nil
 	case claimed == nil && h.committed.offset < 0 && h.logStart >= 0:
 		// With no commit, a member that starts at the latest record would skip
@@ -194,65 +209,34 @@ func (s *session) progressOf(h *holding, claimed *checkpoint.Checkpoint) *checkp
 	return claimed
 }
 
-// send sets each commit's err.
-func (s *session) send(ctx context.Context, memberID string, generation int32, commits []*commit) {
-	if len(commits) == 0 {
-		return
-	}
-	if !slices.ContainsFunc(commits, func(c *commit) bool { return !c.stored }) {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, renewTimeout)
-		defer cancel()
-	}
-	req := kmsg.NewPtrOffsetCommitRequest()
-	req.Group, req.MemberID, req.Generation = s.opts.Group, memberID, generation
-	if s.cfg.InstanceID != "" {
-		req.InstanceID = &s.cfg.InstanceID
-	}
-	topicAt, named := map[string]int{}, map[[16]byte]string{}
-	sent := map[Partition]*commit{}
+// confirm records commits that the broker has. It runs with the committer held.
+func (s *session) confirm(commits []*commit) {
 	for _, c := range commits {
-		if _, ok := topicAt[c.Topic]; !ok {
-			topicAt[c.Topic], named[c.topicID] = len(req.Topics), c.Topic
-			req.Topics = append(req.Topics, kmsg.OffsetCommitRequestTopic{Topic: c.Topic, TopicID: c.topicID})
+		s.mu.Lock()
+		c.holding.committed, c.holding.committedAt, c.holding.inDoubt = c.position, time.Now(), false
+		if !c.stored {
+			c.holding.overflowed = c.overflow != nil
 		}
-		t := &req.Topics[topicAt[c.Topic]]
-		t.Partitions = append(t.Partitions, kmsg.OffsetCommitRequestTopicPartition{
-			Partition: c.Index, Offset: c.offset, Timestamp: -1, LeaderEpoch: c.epoch, Metadata: &c.metadata,
-		})
-		sent[c.Partition] = c
-	}
-	resp, err := req.RequestWith(ctx, s.admin)
-	for _, c := range commits {
-		c.err = cmp.Or(err, errors.New("the broker left the partition out of its answer"))
-	}
-	if err != nil {
-		return
-	}
-	for _, t := range resp.Topics {
-		for _, p := range t.Partitions {
-			if c := sent[Partition{cmp.Or(t.Topic, named[t.TopicID]), p.Partition}]; c != nil {
-				c.err = kerr.ErrorForCode(p.ErrorCode)
-			}
+		s.mu.Unlock()
+		if c.overflow != nil && !c.stored {
+			s.counts.overflows.Add(1)
 		}
+		if hasOutputs(c) {
+			c.dropOutputs()
+		}
+		s.dropObsolete(c)
 	}
 }
 
 // settle records the results. If the broker found metadata too large, it lowers
 // the limit, down to no metadata at all, and asks for another try.
 func (s *session) settle(commits []*commit) (tooLarge bool, err error) {
+	s.confirm(slices.DeleteFunc(slices.Clone(commits), func(c *commit) bool { return c.err != nil }))
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range commits {
 		switch {
 		case c.err == nil:
-			c.holding.committed, c.holding.committedAt, c.holding.inDoubt = c.position, time.Now(), false
-			if !c.stored {
-				c.holding.overflowed = c.overflow != nil
-			}
-			if c.overflow != nil && !c.stored {
-				s.counts.overflows.Add(1)
-			}
 		case errors.Is(c.err, kerr.OffsetMetadataTooLarge) && c.metadata != "":
 			s.metadataLimit.Store(min(s.metadataLimit.Load(), int64(len(c.metadata))*3/4))
 			tooLarge = true
@@ -261,7 +245,10 @@ func (s *session) settle(commits []*commit) (tooLarge bool, err error) {
 			}
 		default:
 			c.holding.inDoubt = !c.stored
-			if err == nil || topicGone(err) {
+			if s.transactions != nil && topicGone(c.err) {
+				c.holding.leftOutUntil = time.Now().Add(watchInterval) // or it would abort every transaction
+			}
+			if err == nil || topicGone(err) || errors.Is(err, errAborted) {
 				err = fmt.Errorf("partition %v: %w", c.Partition, c.err)
 			}
 		}

@@ -21,6 +21,8 @@ type holding struct {
 	tenure  context.Context // ends when the partition is lost
 	lose    context.CancelCauseFunc
 	gone    chan struct{}
+	// unreadable is the commit's shortened checkpoint, if the partition waits for the whole one.
+	unreadable *checkpoint.Checkpoint
 
 	// Guarded by session.mu.
 	leaving  bool
@@ -32,10 +34,11 @@ type holding struct {
 	topic    client.Topic // with IDs that the brokers began to give later
 	logStart int64        // where a partition with no commit began, or -1
 
-	committed   position
-	committedAt time.Time // zero for an inherited commit, whose age is unknown
-	inDoubt     bool      // a later commit failed, but may have been stored all the same
-	overflowed  bool      // its checkpoint could not be stored whole
+	committed    position
+	committedAt  time.Time // zero for an inherited commit, whose age is unknown
+	inDoubt      bool      // a later commit failed, but may have been stored all the same
+	leftOutUntil time.Time // of periodic commits
+	overflowed   bool      // its checkpoint could not be stored whole
 
 	// Guarded by session.committer.
 	whole    wholeCopy

@@ -18,6 +18,7 @@ import (
 	"github.com/keyweir/keyweir/internal/checkpoint"
 	"github.com/keyweir/keyweir/internal/client"
 	"github.com/keyweir/keyweir/internal/lifecycle"
+	"github.com/keyweir/keyweir/internal/output"
 	"github.com/keyweir/keyweir/internal/overflow"
 )
 
@@ -67,6 +68,7 @@ type Member struct {
 	// Set by Run.
 	work           Work
 	admin          *kgo.Client
+	transactions   *output.Transactions // nil without exactly-once
 	sessionTimeout time.Duration
 
 	mu      sync.Mutex // guards the fields below
@@ -114,6 +116,9 @@ func (m *Member) Run(ctx context.Context, work Work) error {
 	defer m.overflow.Close()
 	start := func(ctx context.Context) error {
 		m.work, m.admin = work, admin
+		if exact, ok := work.(exactWork); ok {
+			m.transactions = exact.Transactions()
+		}
 		return m.prepare(ctx)
 	}
 	return m.run.Run(ctx, m.opts.DrainTimeout, start, func() {
@@ -133,6 +138,11 @@ func (m *Member) prepare(ctx context.Context) (err error) {
 		return err
 	}
 	m.sessionTimeout = m.findSessionTimeout(ctx)
+	if m.transactions != nil {
+		if err := m.transactions.Start(ctx); err != nil {
+			return err
+		}
+	}
 	return m.findStart(ctx)
 }
 
@@ -152,17 +162,28 @@ func (m *Member) Reflow() {
 
 // Commit commits the progress of the partitions that the member is not handing
 // over, without waiting for [Config.CommitInterval].
+// If ctx ends first, the commit goes on.
 func (m *Member) Commit(ctx context.Context) error {
-	if s := m.current.Load(); s != nil {
-		return s.commitChanges(ctx)
+	s := m.current.Load()
+	if s == nil {
+		return errors.New("the member has not joined its group")
 	}
-	return errors.New("the member has not joined its group")
+	result := make(chan error, 1)
+	go func() { result <- s.commitChanges(s.life) }()
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }
 
 // Status is a member's state, with counts since it started.
 type Status struct {
 	Joined bool                // it is in the group and in touch with it
 	Ends   map[Partition]int64 // each owned partition's end offset, or -1 if not yet known
+	// Unreadable are the partitions that are paused until their whole checkpoint can be read.
+	Unreadable []Partition
 
 	Rebalances     int64
 	CommitFailures int64
@@ -183,6 +204,9 @@ func (m *Member) Status() Status {
 		status.Joined = s.inGroup && !s.closing && m.Live()
 		for p, h := range s.owned {
 			status.Ends[p] = h.end
+			if h.unreadable != nil {
+				status.Unreadable = append(status.Unreadable, p)
+			}
 		}
 	}
 	return status

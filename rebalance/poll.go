@@ -32,6 +32,8 @@ func (s claims) Take(p fetch.Partition, topicID [16]byte, fetched kgo.FetchParti
 	h := s.holding(p)
 	switch {
 	case h == nil:
+	case h.unreadable != nil:
+		return true
 	case topicID != h.topicID && topicID != [16]byte{} && h.topicID != [16]byte{}:
 		s.recreated(p.Topic, topicID)
 	case s.accept(h, fetched):
@@ -57,7 +59,7 @@ func (s claims) ToPause() map[fetch.Partition]bool {
 		return !h.leaving
 	})
 	for _, h := range staying {
-		pause[fetch.Partition(h.Partition)] = h.claim.Full()
+		pause[fetch.Partition(h.Partition)] = h.claim.Full() || h.unreadable != nil
 	}
 	return pause
 }

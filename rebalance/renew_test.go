@@ -19,7 +19,7 @@ import (
 func (g *group) inherit(done *rebalance.Checkpoint, topic client.Topic) string {
 	g.t.Helper()
 	metadata, _ := checkpoint.Encode(&checkpoint.Checkpoint{Horizon: done.Horizon, Epoch: done.Epoch, Runs: done.Runs},
-		 checkpoint.LogOf(topic.ClusterID, topic.ID), checkpoint.MaxSize)
+		checkpoint.LogOf(topic.ClusterID, topic.ID), checkpoint.MaxSize)
 	var offsets kadm.Offsets
 	offsets.Add(kadm.Offset{Topic: g.topic, At: done.Offset(), LeaderEpoch: -1, Metadata: metadata})
 	if err := g.Admin.CommitAllOffsets(testkafka.Context(g.t), g.name, offsets); err != nil {

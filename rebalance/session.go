@@ -40,8 +40,9 @@ type session struct {
 	assigning sync.Mutex    // held while partitions are taken on
 	reader    *fetch.Reader
 
-	// The last failure to write a whole checkpoint. Guarded by committer.
-	wholeErr      error
+	// Guarded by committer.
+	undecided     []*commit // of a transaction whose end got no answer
+	wholeErr      error     // the last failure to write a whole checkpoint
 	wholeFailedAt time.Time
 
 	fetchLog, groupLog, commitLog, overflowLog, watchLog rate.Sometimes
@@ -103,6 +104,7 @@ func (m *Member) runSession() error {
 	endClient()
 	cl.Close()
 	loops.Wait()
+	s.committer <- struct{}{} // for good, so that no late commit shares the next session's transactions
 	return nil
 }
 

@@ -58,7 +58,7 @@ func (s *session) lookAtTopics() error {
 	starts, _ := admin.ListStartOffsets(ctx, topics...) // each partition has its own error
 	ends, _ := admin.ListCommittedOffsets(ctx, topics...)
 	s.noteBounds(starts, ends)
-	return nil
+	return s.retryUnreadable(ctx)
 }
 
 func (s *session) noteBounds(starts, ends kadm.ListedOffsets) {
@@ -75,7 +75,8 @@ func (s *session) noteBounds(starts, ends kadm.ListedOffsets) {
 		if h.end = max(h.end, end.Offset); end.Offset >= h.unproven {
 			h.unproven = 0
 		}
-		if start, ok := starts.Lookup(p.Topic, p.Index); ok && start.Err == nil && start.Offset == end.Offset && end.Offset > max(0, h.next) {
+		if start, ok := starts.Lookup(p.Topic, p.Index); ok && start.Err == nil && h.unreadable == nil &&
+			start.Offset == end.Offset && end.Offset > max(0, h.next) {
 			emptied[h] = end.Offset
 		}
 	}

@@ -68,6 +68,12 @@ func (l Letter) headers() keyweir.Headers {
 		With(MessageHeader, []byte(oneLine(guard.Text(l.Err, maxMessage))))
 }
 
+// Record returns the letter as a record for topic. It has no timestamp, and so gets
+// the present time: with the original's, retention could take it at once.
+func (l Letter) Record(topic string) *kgo.Record {
+	return &kgo.Record{Topic: topic, Key: l.Key, Value: l.Value, Headers: l.headers()}
+}
+
 // oneLine escapes control characters, within the same limit.
 func oneLine(text string) string {
 	var b strings.Builder
@@ -179,10 +185,8 @@ func (w *Writer) send(ctx context.Context, cl *kgo.Client, l Letter) error {
 		return fmt.Errorf("%w: %w", ErrUnsent, context.Cause(ctx))
 	}
 	result := make(chan error, 1)
-	// The record gets the present time, so that retention does not take an old
-	// one at once. It does not get ctx, whose end would fail other letters too.
-	record := &kgo.Record{Topic: w.topic, Key: l.Key, Value: l.Value, Headers: l.headers()}
-	cl.Produce(context.Background(), record, func(_ *kgo.Record, err error) { result <- err })
+	// The record does not get ctx, whose end would fail other letters too.
+	cl.Produce(context.Background(), l.Record(w.topic), func(_ *kgo.Record, err error) { result <- err })
 	select {
 	case err := <-result:
 		return err

@@ -45,8 +45,16 @@ func (rt *Route) run(call *sched.Call) sched.Outcome {
 
 // conclude turns the result of a call into its outcome.
 func (rt *Route) conclude(call *sched.Call, scope *scope, v *verdict, err error) sched.Outcome {
+	var given []int
+	if v != nil {
+		given = v.given
+	}
+	emissions, stray := scope.call.endEmitting(call, given)
+	if emissions != nil {
+		err = withEmitErrors(err, stray, emissions, given)
+	}
 	err = rt.end(scope, err)
-	if err == nil && (v == nil || len(v.given) == len(call.Records)) {
+	if err == nil && emissions == nil && (v == nil || len(given) == len(call.Records)) {
 		rt.succeeded()
 		settleTickets(call, nil)
 		return sched.Outcome{AllDone: true, Evidence: sched.Succeeded}
@@ -55,6 +63,9 @@ func (rt *Route) conclude(call *sched.Call, scope *scope, v *verdict, err error)
 		v = &verdict{rt: rt, call: call}
 	}
 	outcome := v.conclude(err)
+	if outcome.Results != nil && emissions != nil {
+		rt.attachOutputs(call, outcome.Results, emissions)
+	}
 	if outcome.Results != nil {
 		settleTickets(call, outcome.Results)
 	}
@@ -65,7 +76,7 @@ func (rt *Route) runOne(scope *scope, r *sched.Record) error {
 	if err := rt.refusal(r); err != nil {
 		return err
 	}
-	return rt.spec.One(scope.ctx, rt, r, scope.headers)
+	return rt.spec.One(scope.call, rt, r, scope.headers)
 }
 
 // putOff is the outcome of a call that the gate has held back.
@@ -160,7 +171,7 @@ func (rt *Route) runBatch(scope *scope, v *verdict) error {
 	if len(v.given) == 0 {
 		return nil
 	}
-	return batch.Run(scope.ctx)
+	return batch.Run(scope.call)
 }
 
 // leaveOut judges a record that is not in the batch, and returns its key's new state.

@@ -52,12 +52,18 @@ func (o *letterOutput) Write(ctx context.Context, r *sched.Record) sched.Result 
 		return sched.Result{Action: sched.Done} // here, that is: its source will deliver it again
 	}
 	p := r.Partition()
-	err := o.rt.Dispose(ctx, Letter{
+	l := Letter{
 		Key: r.Key(), Value: r.Value(), Headers: headersOf(r), Timestamp: Timestamp(r),
 		Topic: p.Topic, Partition: p.Index, Offset: r.Offset, Attempts: int(r.Tries.Failed), Err: o.cause,
-	})
-	return o.rt.afterWrite(r, err)
+	}
+	if e := o.rt.e; e.Letters != nil && e.Outputs.Writer == nil {
+		return o.rt.stageLetter(r, l)
+	}
+	return o.rt.afterWrite(r, o.rt.Dispose(ctx, l))
 }
+
+// Size is a guess at the error's.
+func (*letterOutput) Size() int64 { return 256 }
 
 // afterWrite returns the result for a record whose output has been tried.
 func (rt *Route) afterWrite(r *sched.Record, err error) sched.Result {
@@ -77,16 +83,33 @@ func (rt *Route) Dispose(ctx context.Context, l Letter) (err error) {
 	l.Group = rt.e.cfg.Group
 	verb, count := "dropped", &rt.Dropped
 	if rt.e.Letters == nil {
-		err = guard.Apart(func() error { return rt.e.cfg.DeadLetter.Drop(ctx, l) })
+		err = rt.e.drop(ctx, l)
 	} else {
 		verb, count = "sent to the dead-letter topic", &rt.DeadLetters
 		end := rt.traceDeadLetter(ctx, l)
 		err = rt.e.Letters.Write(ctx, l)
 		end(err)
 	}
+	if err == nil {
+		count.Add(1)
+	}
+	rt.logDisposal(ctx, verb, l, err)
+	return err
+}
+
+func (e *Engine) drop(ctx context.Context, l Letter) error {
+	select {
+	case e.drops <- struct{}{}:
+		defer func() { <-e.drops }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	return guard.Apart(func() error { return e.cfg.DeadLetter.Drop(ctx, l) })
+}
+
+func (rt *Route) logDisposal(ctx context.Context, verb string, l Letter, err error) {
 	switch {
 	case err == nil:
-		count.Add(1)
 		if rt.deadLog.Allow() {
 			rt.log.Warn("a record was "+verb, "partition", l.Partition, "offset", l.Offset, "attempts", l.Attempts, "error", describe(l.Err))
 		}
@@ -94,5 +117,4 @@ func (rt *Route) Dispose(ctx context.Context, l Letter) (err error) {
 		rt.log.Error("a record could not be "+verb+", and is held until it can",
 			"partition", l.Partition, "offset", l.Offset, "error", describe(err))
 	}
-	return err
 }

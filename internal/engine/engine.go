@@ -54,10 +54,12 @@ type Engine struct {
 	// These may be set before Start.
 	Gate    Gate
 	Letters LetterWriter // if there is a dead-letter topic
+	Outputs Outputs
 
 	cfg      Config
 	log      *slog.Logger
 	routes   []*Route
+	drops    chan struct{} // limits the calls to Drop, which may count on the limit that handlers have
 	quit     context.CancelFunc
 	watching sync.WaitGroup
 
@@ -66,16 +68,15 @@ type Engine struct {
 	processDuration metric.Float64Histogram
 }
 
+// maxWrites is how many records' outputs may be on their way to the broker at once.
+const maxWrites = 2048
+
 // New makes an engine with no routes.
 func New(cfg Config) (*Engine, error) {
-	// Drop is user code, which may count on the limit that its handlers have.
-	writes := max(cfg.Concurrency, 1024)
-	if cfg.DeadLetter.Drop != nil {
-		writes = cfg.Concurrency
-	}
 	e := &Engine{
-		Scheduler: sched.New(sched.Config{Concurrency: cfg.Concurrency, Writes: writes, Budget: cfg.BufferBytes, OnFlow: cfg.OnFlow}),
+		Scheduler: sched.New(sched.Config{Concurrency: cfg.Concurrency, Writes: max(cfg.Concurrency, maxWrites), Budget: cfg.BufferBytes, OnFlow: cfg.OnFlow}),
 		cfg:       cfg, log: client.Logger(cfg.Cluster).With("group", cfg.Group), tracer: telemetry.NewTracer(cfg.Cluster),
+		drops: make(chan struct{}, cfg.Concurrency),
 	}
 	meter := telemetry.Meter(cfg.Cluster)
 	process, processErr := messagingconv.NewProcessDuration(meter, telemetry.Seconds)
@@ -112,8 +113,8 @@ type Route struct {
 	log     *slog.Logger
 	process telemetry.Operation
 
-	Keys                          telemetry.KeySample
-	Retries, DeadLetters, Dropped atomic.Int64
+	Keys                                   telemetry.KeySample
+	Retries, DeadLetters, Dropped, Emitted atomic.Int64
 
 	// Failures can come by the thousand. Each kind has its own allowance of
 	// log lines, so that the common ones cannot drown out the grave.
@@ -125,6 +126,7 @@ type Route struct {
 	heldBurst                  bool      // belongs to logHeld
 	heldCounted                time.Time // belongs to logHeld
 
+	contexts    atomic.Pointer[contextBlock]
 	keysChecked atomic.Int32
 	wrongKey    atomic.Bool
 }
@@ -138,6 +140,7 @@ func (e *Engine) AddRoute(spec Spec) *Route {
 		outageLog: rate.Sometimes{Interval: 30 * time.Second}, pauseLog: rate.Sometimes{Interval: 30 * time.Second},
 		heldCounted: time.Now(),
 	}
+	rt.contexts.Store(new(contextBlock))
 	rt.Keys.KeylessApart = e.cfg.Ordering != sched.ByKey
 	limits := sched.RouteConfig{
 		Ordering: e.cfg.Ordering, Run: rt.run, Concurrency: spec.Concurrency, Limiter: spec.Limiter, ProbeWait: e.cfg.Retry.probeWait,

@@ -7,6 +7,7 @@ import (
 
 	"github.com/keyweir/keyweir"
 	"github.com/keyweir/keyweir/internal/guard"
+	"github.com/keyweir/keyweir/internal/outgoing"
 )
 
 // Package consumer exports these three, and describes them.
@@ -118,6 +119,9 @@ func Mark(kind, err error) error {
 func describe(err error) string {
 	if refusal, ok := errors.AsType[*undecodable](err); ok {
 		return refusal.summary()
+	}
+	if errors.Is(err, outgoing.ErrEncode) { // its text can quote the value
+		return "cannot encode a record to emit; only a dead letter has the cause's text"
 	}
 	return guard.Text(err, 4<<10)
 }

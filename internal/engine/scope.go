@@ -14,6 +14,7 @@ import (
 // scope is what surrounds one call to a handler: its context, its span and its timing.
 type scope struct {
 	ctx     context.Context
+	call    *callContext
 	headers keyweir.Headers // of a single record
 	limits  *limits         // nil if ctx has no cancellation of its own
 	span    trace.Span      // nil if tracing is off
@@ -29,6 +30,7 @@ func (rt *Route) begin(s *scope, call *sched.Call) {
 		s.headers = headersOf(call.Records[0])
 	}
 	rt.observe(s, call.Records)
+	s.call = rt.newCallContext(s.ctx)
 }
 
 // limits is what a call's own context holds on to.

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -43,6 +44,23 @@ func NewEncoder[K, V any](topic keyweir.Topic[K, V]) (Encoder[K, V], error) {
 	}
 	v := reflect.TypeFor[V]()
 	return Encoder[K, V]{topic, err, v.Kind() == reflect.Slice && v.Elem().Kind() == reflect.Uint8}, err
+}
+
+// checked holds an Encoder for each name and type that NewEncoder has accepted.
+var checked sync.Map
+
+// RememberedEncoder is NewEncoder for a caller that is given the topic with each
+// record. Checking a topic costs more than encoding, so it does that once.
+func RememberedEncoder[K, V any](topic keyweir.Topic[K, V]) Encoder[K, V] {
+	known, _ := checked.Load(topic.Name())
+	if encoder, ok := known.(*Encoder[K, V]); ok && !topic.External() && topic.Codec() != nil && topic.Partitioner() == encoder.Partitioner() {
+		return Encoder[K, V]{topic, nil, encoder.copyValues}
+	}
+	encoder, err := NewEncoder(topic)
+	if err == nil {
+		checked.Store(topic.Name(), new(encoder))
+	}
+	return encoder
 }
 
 // Partitioner returns what must choose the records' partitions.

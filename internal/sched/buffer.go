@@ -91,7 +91,8 @@ func (p *Partition) release(r *Record) {
 	p.leaveReserve(r)
 	p.charge(-recordSize - r.leaveSegment())
 	if r.Ticket != nil || r.output != nil {
-		r.Ticket, r.output = nil, nil
+		r.Ticket = nil
+		p.setOutput(r, nil)
 	}
 	if r.tenant != nil {
 		point(&r.tenant, nil)

@@ -120,6 +120,7 @@ func (p *Partition) Close() {
 	rt.seen(packed)
 	p.inbox, p.ready, p.chains, p.parking, p.sweep = inbox{}, nil, table{}, parking{}, sweep{}
 	s.sweeping = slices.DeleteFunc(s.sweeping, func(other *Partition) bool { return other == p })
+	p.dropOutputs(len(p.kept))
 	p.charge(-p.bytes)
 	p.setPause(NotPaused)
 	delete(rt.parts, p.Name)

@@ -358,3 +358,5 @@ func (m *model) finishAll() {
 		}
 	}
 }
+
+func (*output) Size() int64 { return 100 }

@@ -24,7 +24,7 @@ type Result struct {
 	Action Action
 	Wait   time.Duration // for Retry and Defer
 	Tries  Tries         // the record's new counts; ignored for Again and Done
-	Output Output        // for Write
+	Output Output        // for Write; with Done, it is kept for the source: see [Partition.ProgressAndOutputs]
 	Err    error         // the cause, if the call did not succeed with this record
 }
 
@@ -46,6 +46,8 @@ type Output interface {
 	// Write returns Done, or Retry to be called again. It is never called for
 	// two records of a chain at once.
 	Write(ctx context.Context, r *Record) Result
+	// Size is the memory that it takes.
+	Size() int64
 }
 
 // Tries is the history of a record's calls. Waits are computed from it.

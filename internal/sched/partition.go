@@ -33,10 +33,11 @@ type Partition struct {
 	halted   bool
 	closed   bool
 
-	bytes    int64 // of records
-	pausedAt int64 // what it held when it became full
-	keys     int   // counted chains
-	delayed  int   // those of them whose first record has failed or was deferred
+	bytes    int64    // of records
+	pausedAt int64    // what it held when it became full
+	keys     int      // counted chains
+	delayed  int      // those of them whose first record has failed or was deferred
+	kept     []Output // of finished records, until the source has stored them
 	parking
 	sweep sweep
 
@@ -273,6 +274,9 @@ func (p *Partition) completeDone(c *chain) {
 		r := c.pop()
 		p.route.done++
 		p.finished = max(p.finished, r.Offset+1)
+		if r.output != nil {
+			p.keepOutput(r)
+		}
 		p.release(r)
 		if c.counted {
 			p.countedKeyMoved(c)
@@ -310,15 +314,23 @@ func (p *Partition) cursor() int64 {
 // has neither a starting offset nor a record yet. What is unfinished below the
 // highest finished offset is exactly the chains.
 func (p *Partition) Progress() *checkpoint.Checkpoint {
+	cp, _ := p.progress()
+	return cp
+}
+
+func (p *Partition) progress() (*checkpoint.Checkpoint, []Output) {
+	p.route.s.mu.Lock()
 	cp, keys := p.snapshot()
+	outputs := p.kept
+	p.route.s.mu.Unlock()
 	if cp == nil {
-		return nil
+		return nil, nil
 	}
 	for _, key := range keys {
 		cp.HoldKey(key.hash, key.first)
 	}
 	cp.Normalize()
-	return cp
+	return cp, outputs
 }
 
 type heldKey struct {
@@ -329,8 +341,6 @@ type heldKey struct {
 // snapshot returns the keys apart, since a map of them is slow to fill under the lock.
 func (p *Partition) snapshot() (cp *checkpoint.Checkpoint, keys []heldKey) {
 	const longChain = 7 // the length from which a key's entry is smaller than its offsets
-	p.route.s.mu.Lock()
-	defer p.route.s.mu.Unlock()
 	if p.read < 0 || p.closed {
 		return nil, nil
 	}

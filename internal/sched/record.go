@@ -46,7 +46,7 @@ type Record struct {
 	chain    *chain
 	tenant   *tenant // nil until it is sorted
 
-	output Output // to write when it is its chain's first
+	output Output // to write when it is its chain's first, or to keep once it is done
 	done   bool   // once the records before it are
 	swept  bool   // it was read back by a sweep, and counts against that reserve
 }

@@ -62,6 +62,7 @@ type Route struct {
 	done      int64
 	bytes     int64
 	keys      int
+	unwritten int64 // bytes of outputs that are being written, or kept for the source
 	unseen    int64 // packed bytes in its partitions' inboxes
 	paused    bool
 	notBefore time.Duration // set by the limiter and by Outcome.Pause; 0 if not set
@@ -164,6 +165,9 @@ func (rt *Route) mayStart() bool {
 	// With many workers and several routes, the last worker is kept for the others.
 	const many = 16
 	if rt.paused || rt.running >= rt.Concurrency || len(s.routes) > 1 && s.limit >= many && rt.running >= s.limit-1 {
+		return false
+	}
+	if rt.unwritten > s.cfg.Budget/4 { // calls would make outputs faster than they are stored
 		return false
 	}
 	if rt.notBefore > 0 && s.clock() < rt.notBefore {

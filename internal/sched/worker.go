@@ -167,7 +167,10 @@ func (s *Scheduler) finish(call *Call, outcome *Outcome) {
 	var stops map[*chain]Result
 	var now time.Duration // one for the whole call, so that a batch's records are due together
 	if len(outcome.Results) > 0 {
-		stops, now = noteResults(call.Records, outcome.Results), s.clock()
+		stops = noteResults(call.Records, outcome.Results)
+	}
+	if stops != nil {
+		now = s.clock()
 	}
 	for _, c := range call.chains {
 		p := c.part
@@ -188,7 +191,7 @@ func (s *Scheduler) finish(call *Call, outcome *Outcome) {
 // noteResults writes results on their records, and returns each chain's first
 // that leaves a record unfinished.
 func noteResults(records []*Record, results []Result) map[*chain]Result {
-	stops := map[*chain]Result{}
+	var stops map[*chain]Result
 	for i, result := range results {
 		r := records[i]
 		_, stopped := stops[r.chain]
@@ -199,8 +202,11 @@ func noteResults(records []*Record, results []Result) map[*chain]Result {
 		case stopped:
 		case result.Action == Done:
 			r.done = true
+			r.chain.part.setOutput(r, result.Output)
 		case result.Action == Write:
-			r.output = result.Output
+			r.chain.part.setOutput(r, result.Output)
+		case stops == nil:
+			stops = map[*chain]Result{r.chain: result}
 		default:
 			stops[r.chain] = result
 		}

@@ -1,6 +1,11 @@
 package sched
 
-import "time"
+import (
+	"slices"
+	"time"
+
+	"github.com/keyweir/keyweir/internal/checkpoint"
+)
 
 // write is an output that is being written.
 type write struct {
@@ -15,6 +20,7 @@ func (p *Partition) queueWrite(c *chain) {
 	s := p.route.s
 	c.state = writing
 	p.busy++
+	p.route.unwritten += c.head.output.Size()
 	s.toWrite = append(s.toWrite, c)
 	s.startWrites()
 }
@@ -33,6 +39,7 @@ func (s *Scheduler) finishWrite(c *chain, result Result) {
 	defer s.mu.Unlock()
 	p, w := c.part, s.writing[c]
 	delete(s.writing, c)
+	p.route.unwritten -= w.record.output.Size()
 	switch {
 	case p.closed:
 		p.oldCallEnded(c)
@@ -40,6 +47,7 @@ func (s *Scheduler) finishWrite(c *chain, result Result) {
 		c.state = held
 	case result.Action == Done:
 		w.record.done = true
+		p.setOutput(w.record, result.Output)
 		p.place(c)
 	default:
 		w.record.Tries = result.Tries
@@ -57,6 +65,7 @@ func (p *Partition) cancelWrites() (cancelled int) {
 		if c.part == p {
 			cancelled++
 			c.state = held
+			p.route.unwritten -= c.head.output.Size()
 			p.callEnded()
 		}
 	}
@@ -69,4 +78,44 @@ func (p *Partition) cancelWrites() (cancelled int) {
 		}
 	}
 	return cancelled
+}
+
+// setOutput replaces a record's output, which may be nil, and charges for it.
+func (p *Partition) setOutput(r *Record, output Output) {
+	if r.output != nil {
+		p.charge(-r.output.Size())
+	}
+	if r.output = output; output != nil {
+		p.charge(output.Size())
+	}
+}
+
+// keepOutput moves a finished record's output to the partition. That happens in
+// the same instant as the record becomes done, so no checkpoint has one without the other.
+func (p *Partition) keepOutput(r *Record) {
+	p.route.unwritten += r.output.Size()
+	p.kept, r.output = append(p.kept, r.output), nil
+}
+
+// ProgressAndOutputs returns what Progress does, and the kept outputs of all the
+// records that it says are done.
+func (p *Partition) ProgressAndOutputs() (*checkpoint.Checkpoint, []Output) { return p.progress() }
+
+// DropOutputs lets go of the first n kept outputs, which the source has stored.
+func (p *Partition) DropOutputs(n int) {
+	p.route.s.mu.Lock()
+	defer p.route.s.mu.Unlock()
+	p.dropOutputs(min(n, len(p.kept)))
+	p.updatePause()
+	p.route.s.wake()
+}
+
+func (p *Partition) dropOutputs(n int) {
+	var bytes int64
+	for _, output := range p.kept[:n] {
+		bytes += output.Size()
+	}
+	p.kept = slices.Clone(p.kept[n:])
+	p.route.unwritten -= bytes
+	p.charge(-bytes)
 }

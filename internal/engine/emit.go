@@ -1,0 +1,317 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/keyweir/keyweir"
+	"github.com/keyweir/keyweir/internal/outgoing"
+	"github.com/keyweir/keyweir/internal/output"
+	"github.com/keyweir/keyweir/internal/sched"
+	"github.com/keyweir/keyweir/keying"
+)
+
+// Outputs is where emitted records go.
+type Outputs struct {
+	Topics *output.Topics // nil if there is no broker to ask
+	// Writer is nil with exactly-once, where outputs stay with their partition
+	// until its source commits them.
+	Writer *output.Writer
+}
+
+// callContext is how Emit finds its call. A handler can keep its context, so none
+// is ever reused.
+type callContext struct {
+	context.Context
+	rt      *Route
+	emitted atomic.Pointer[emitted] // nil until something is, and callEnded afterwards
+}
+
+type (
+	callKey   struct{}
+	recordKey struct{}
+	forbidKey struct{}
+)
+
+func (c *callContext) Value(key any) any {
+	if key == (callKey{}) {
+		return c
+	}
+	return c.Context.Value(key)
+}
+
+// contextBlock is allocated for many calls at once, which costs a fraction of one for each.
+type contextBlock struct {
+	used     atomic.Int32
+	contexts [127]callContext
+}
+
+func (rt *Route) newCallContext(parent context.Context) *callContext {
+	block := rt.contexts.Load()
+	i := int(block.used.Add(1)) - 1
+	if i >= len(block.contexts) {
+		block, i = new(contextBlock), 0
+		block.used.Store(1)
+		rt.contexts.Store(block)
+	}
+	c := &block.contexts[i]
+	c.Context, c.rt = parent, rt
+	return c
+}
+
+// emitted is what one call has emitted.
+type emitted struct {
+	mu    sync.Mutex // guards the fields below
+	ended bool
+	of    []emission    // by the index of the record in the call
+	index map[Place]int // nil for a handler of single records
+	stray error         // an Emit that named no record of the batch
+}
+
+type emission struct {
+	records []*kgo.Record
+	err     error // of the first Emit that failed
+}
+
+// Place names a record.
+type Place struct {
+	sched.Name
+	Offset int64
+}
+
+var callEnded = &emitted{ended: true}
+
+// For returns a context whose outputs belong to one record of a batch.
+func For(ctx context.Context, record Place) context.Context {
+	return context.WithValue(ctx, recordKey{}, record)
+}
+
+// ForbidEmit returns a context in which Emit fails with why.
+func ForbidEmit(ctx context.Context, why error) context.Context {
+	return context.WithValue(ctx, forbidKey{}, why)
+}
+
+var (
+	errNoCall   = errors.New("consumer.Emit needs the context of a handler's call that is still running: use package producer elsewhere")
+	errNoRecord = errors.New("in a batch, consumer.Emit needs the context from consumer.For with one of the batch's messages")
+)
+
+// Emit keeps a record with ctx's call. If encoding it failed, encodeErr says so.
+// An error also fails the record that the output belongs to.
+func Emit(ctx context.Context, r *kgo.Record, partitioner keying.Partitioner, encodeErr error) error {
+	c, ok := ctx.Value(callKey{}).(*callContext)
+	if !ok || c.emitted.Load() == callEnded {
+		return errNoCall
+	}
+	err, forbidden := ctx.Value(forbidKey{}).(error)
+	switch {
+	case forbidden:
+	case encodeErr != nil && !errors.Is(encodeErr, keyweir.ErrUnavailable):
+		err = Mark(ErrPermanent, encodeErr)
+	case encodeErr != nil:
+		err = encodeErr
+	default:
+		err = c.rt.e.prepare(ctx, r, partitioner)
+	}
+
+	if c.emitted.Load() == nil {
+		c.emitted.CompareAndSwap(nil, &emitted{})
+	}
+	all := c.emitted.Load()
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if all.ended {
+		return errNoCall
+	}
+	of := all.emissionFor(ctx, c.rt.spec.One != nil)
+	switch {
+	case of == nil:
+		all.stray = errNoRecord
+		return errNoRecord
+	case err == nil:
+		of.records = append(of.records, r)
+	case of.err == nil:
+		of.err = err
+	}
+	return err
+}
+
+func (e *Engine) prepare(ctx context.Context, r *kgo.Record, partitioner keying.Partitioner) error {
+	r.Headers = e.tracer.Inject(ctx, r.Headers)
+	if err := outgoing.Check(r, 1<<30, "the limit"); err != nil || e.Outputs.Topics == nil {
+		return Mark(ErrPermanent, err)
+	}
+	e.Outputs.Topics.SetPartitioner(r.Topic, partitioner)
+	err := e.Outputs.Topics.Check(r)
+	if errors.Is(err, outgoing.ErrTooLarge) || errors.Is(err, output.ErrRefused) {
+		return Mark(ErrPermanent, err)
+	}
+	return Mark(keyweir.ErrUnavailable, err) // the topic is missing or forbidden, which an operator can mend
+}
+
+func (all *emitted) emissionFor(ctx context.Context, single bool) *emission {
+	if single {
+		if all.of == nil {
+			all.of = make([]emission, 1)
+		}
+		return &all.of[0]
+	}
+	record, named := ctx.Value(recordKey{}).(Place)
+	if !named {
+		return nil
+	}
+	i, known := all.index[record]
+	if !known {
+		if all.index == nil {
+			all.index = map[Place]int{}
+		}
+		i, all.of = len(all.of), append(all.of, emission{})
+		all.index[record] = i
+	}
+	return &all.of[i]
+}
+
+// endEmitting returns the call's emissions by the index of their record, or nil if
+// it has none. An error is one for the whole call.
+func (c *callContext) endEmitting(call *sched.Call, given []int) ([]emission, error) {
+	all := c.emitted.Swap(callEnded)
+	if all == nil {
+		return nil, nil
+	}
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	all.ended = true
+	if c.rt.spec.One != nil {
+		return all.of, nil
+	}
+	byRecord := make([]emission, len(call.Records))
+	for _, i := range given {
+		place := Place{call.Records[i].Partition().Name, call.Records[i].Offset}
+		if at, ok := all.index[place]; ok {
+			byRecord[i] = all.of[at]
+			delete(all.index, place)
+		}
+	}
+	if len(all.index) > 0 {
+		return byRecord, errNoRecord
+	}
+	return byRecord, all.stray
+}
+
+// withEmitErrors fails the records for which an Emit has failed, if the handler has not.
+func withEmitErrors(result, stray error, emissions []emission, given []int) error {
+	each, partly := result.(*RecordErrors) //nolint:errorlint // It is never wrapped.
+	switch {
+	case result != nil && !partly:
+		return result
+	case stray != nil:
+		return stray
+	case given == nil:
+		return emissions[0].err
+	}
+	for place, i := range given {
+		if err := emissions[i].err; err != nil && each == nil {
+			each = &RecordErrors{Each: map[int]error{place: err}, Err: err}
+		} else if err != nil && each.Each[place] == nil {
+			each.Each[place] = err
+		}
+	}
+	if each == nil {
+		return nil
+	}
+	return each
+}
+
+// emitOutput is the [sched.Output] of a record whose call has emitted others.
+type emitOutput struct {
+	rt      *Route
+	records []*kgo.Record
+	letter  bool // it is the record's dead letter
+}
+
+// Records returns what an output of a [sched.Done] or [sched.Write] result holds.
+func Records(o sched.Output) []*kgo.Record {
+	if emitted, ok := o.(*emitOutput); ok {
+		return emitted.records
+	}
+	return nil
+}
+
+// Stored counts outputs that their source has committed.
+func (rt *Route) Stored(outputs []sched.Output) {
+	for _, o := range outputs {
+		if o := o.(*emitOutput); o.letter {
+			rt.DeadLetters.Add(1)
+		} else {
+			rt.Emitted.Add(int64(len(o.records)))
+		}
+	}
+}
+
+func (o *emitOutput) Size() (bytes int64) {
+	const perRecord = 256
+	for _, r := range o.records {
+		bytes += perRecord + int64(outgoing.Size(r))
+	}
+	return bytes
+}
+
+func (o *emitOutput) Write(ctx context.Context, r *sched.Record) sched.Result {
+	rt := o.rt
+	if takenBack(r) {
+		return sched.Result{Action: sched.Done}
+	}
+	err := rt.e.Outputs.Writer.Write(ctx, o.records)
+	if err == nil {
+		rt.Emitted.Add(int64(len(o.records)))
+	} else if ctx.Err() == nil && rt.heldLog.Allow() {
+		rt.log.Error("a record's outputs could not be written, and it is held until they can",
+			"partition", r.Partition().Index, "offset", r.Offset, "error", describe(err))
+	}
+	return rt.afterWrite(r, err)
+}
+
+// attachOutputs gives the records that have succeeded what they emitted.
+func (rt *Route) attachOutputs(call *sched.Call, results []sched.Result, emissions []emission) {
+	var firstOfKey map[sched.ChainID]*emitOutput
+	for i, r := range call.Records {
+		if results[i].Action != sched.Done || results[i].Err != nil || len(emissions[i].records) == 0 {
+			continue
+		}
+		// A key waits for each of its writes, so its records in a batch share one.
+		if first := firstOfKey[r.Chain()]; first != nil {
+			first.records = append(first.records, emissions[i].records...)
+			continue
+		}
+		out := &emitOutput{rt: rt, records: emissions[i].records}
+		results[i].Output, results[i].Tries = out, r.Tries
+		if rt.e.Outputs.Writer == nil {
+			continue
+		}
+		results[i].Action = sched.Write
+		if firstOfKey == nil && i < len(call.Records)-1 {
+			firstOfKey = map[sched.ChainID]*emitOutput{}
+		}
+		if firstOfKey != nil {
+			firstOfKey[r.Chain()] = out
+		}
+	}
+}
+
+// stageLetter is the write of a dead letter with exactly-once: the record is done
+// once its letter is known to be fit for the next transaction.
+func (rt *Route) stageLetter(r *sched.Record, l Letter) sched.Result {
+	l.Group = rt.e.cfg.Group
+	record := l.Record(rt.e.cfg.DeadLetter.Topic)
+	err := rt.e.Outputs.Topics.Check(record)
+	rt.logDisposal(context.Background(), "sent to the dead-letter topic", l, err)
+	result := rt.afterWrite(r, err)
+	if err == nil {
+		result.Output = &emitOutput{rt: rt, records: []*kgo.Record{record}, letter: true}
+	}
+	return result
+}

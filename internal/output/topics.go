@@ -1,0 +1,250 @@
+// Package output writes the records that handlers emit: at least once with a
+// [Writer], or together with the consumer's progress with [Transactions].
+package output
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/keyweir/keyweir"
+	"github.com/keyweir/keyweir/internal/client"
+	"github.com/keyweir/keyweir/internal/outgoing"
+	"github.com/keyweir/keyweir/keying"
+)
+
+const (
+	// defaultLimit is for a login that may not read a topic's settings. It fits
+	// the defaults of Kafka, Redpanda and Event Hubs.
+	defaultLimit = 1_000_012
+	// overhead is the most that a batch adds to one record, apart from its headers' lengths.
+	overhead = 128
+
+	goodFor, badFor = time.Minute, time.Second // how long an answer about a topic is believed
+	refusalFor      = time.Minute
+	lookTimeout     = 5 * time.Second
+)
+
+// ErrRefused matches the error for a record that the broker has refused as invalid.
+var ErrRefused = errors.New("the broker refuses the record")
+
+// Topics knows which records the brokers would take. Asking before a record counts
+// as done makes a bad output the failure of the record that emitted it, and not of
+// every transaction that holds it.
+type Topics struct {
+	Cluster keyweir.Cluster
+	Admin   *kgo.Client
+
+	known sync.Map // topic name to *topic
+}
+
+type topic struct {
+	partitioner atomic.Uint64
+	facts       atomic.Pointer[facts]
+	looking     sync.Mutex // held while the brokers are asked
+}
+
+// facts are never changed once they are stored.
+type facts struct {
+	err     error
+	limit   int
+	ceiling int // set by a refusal that limit did not foresee; 0 for none
+	expires time.Time
+
+	refusedKey   string
+	refusal      error
+	refusedUntil time.Time
+}
+
+func (t *Topics) topic(name string) *topic {
+	known, ok := t.known.Load(name)
+	if !ok {
+		fresh := new(topic)
+		fresh.facts.Store(&facts{limit: defaultLimit, err: errors.New("it has not been looked up")})
+		known, _ = t.known.LoadOrStore(name, fresh)
+	}
+	return known.(*topic)
+}
+
+// SetPartitioner says how a topic's keys are placed. Default: as Java does.
+func (t *Topics) SetPartitioner(name string, p keying.Partitioner) {
+	if known := t.topic(name); known.partitioner.Load() != uint64(p) {
+		known.partitioner.Store(uint64(p))
+	}
+}
+
+// Check returns why r cannot be written. The error matches [outgoing.ErrTooLarge]
+// or [ErrRefused] if the record is at fault, and otherwise its topic is.
+func (t *Topics) Check(r *kgo.Record) error {
+	f := t.factsOf(r.Topic)
+	size := outgoing.Size(r) + overhead + 10*len(r.Headers)
+	switch {
+	case f.err != nil:
+		return f.err
+	case size > f.limit:
+		return fmt.Errorf("%w: it takes about %d bytes, and topic %q allows %d: emit less, or raise the topic's max.message.bytes",
+			outgoing.ErrTooLarge, size, r.Topic, f.limit)
+	case f.refusal != nil && f.refusedKey == string(r.Key) && time.Now().Before(f.refusedUntil):
+		return fmt.Errorf("%w for topic %q: %w", ErrRefused, r.Topic, f.refusal)
+	}
+	return nil
+}
+
+func (t *Topics) factsOf(name string) *facts {
+	known := t.topic(name)
+	f := known.facts.Load()
+	switch {
+	case time.Now().Before(f.expires):
+		return f
+	case f.err != nil:
+		known.looking.Lock()
+	case !known.looking.TryLock():
+		return f // another call is asking, and the last answer was good
+	}
+	defer known.looking.Unlock()
+	if f = known.facts.Load(); time.Now().Before(f.expires) {
+		return f
+	}
+	now := *f
+	limit, refusal, err := t.look(name)
+	switch {
+	case err == nil && refusal == nil:
+		now.err, now.limit = nil, limit
+		if now.ceiling > 0 {
+			now.limit = min(limit, now.ceiling)
+		}
+	case refusal != nil:
+		now.err = refusal
+	case f.err != nil:
+		now.err = fmt.Errorf("looking up topic %q: %w", name, err)
+	}
+	now.expires = time.Now().Add(goodFor)
+	if now.err != nil {
+		now.expires = time.Now().Add(badFor)
+	}
+	known.facts.Store(&now)
+	return &now
+}
+
+// look returns an error if the brokers do not answer, and a refusal if they say no.
+func (t *Topics) look(name string) (limit int, refusal, err error) {
+	ctx, cancel := context.WithTimeout(context.Background(), lookTimeout)
+	defer cancel()
+	req := kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &name}}, IncludeTopicAuthorizedOperations: true}
+	resp, err := req.RequestWith(ctx, t.Admin)
+	if err != nil {
+		return 0, nil, err
+	}
+	for _, found := range resp.Topics {
+		// Brokers that do not list the operations give a negative number or zero.
+		mayNotWrite := found.AuthorizedOperations > 0 && found.AuthorizedOperations&(1<<kmsg.ACLOperationWrite) == 0
+		if err := kerr.ErrorForCode(found.ErrorCode); err != nil {
+			return 0, client.TopicError(name, err), nil
+		} else if mayNotWrite {
+			return 0, client.TopicError(name, kerr.TopicAuthorizationFailed), nil
+		}
+	}
+	settings, _ := client.Settings(ctx, t.Admin, kmsg.ConfigResourceTypeTopic, name) // a login may only be allowed to write
+	if limit, _ = strconv.Atoi(settings["max.message.bytes"].Value); limit <= 0 {
+		limit = defaultLimit
+	}
+	return limit, nil, nil
+}
+
+// learn corrects what is known of r's topic by the broker's answer to r. It
+// reports whether that answer was a refusal, and not a passing failure.
+func (t *Topics) learn(r *kgo.Record, err error) (refused bool) {
+	known := t.topic(r.Topic)
+	change := func(change func(*facts)) *facts {
+		known.looking.Lock()
+		f := *known.facts.Load()
+		change(&f)
+		known.facts.Store(&f)
+		known.looking.Unlock()
+		return t.factsOf(r.Topic)
+	}
+	before := known.facts.Load().limit
+	forget := func(f *facts) { f.expires = time.Time{} }
+	switch {
+	case errors.Is(err, kerr.MessageTooLarge), errors.Is(err, kerr.RecordListTooLarge):
+		if change(forget).limit >= before { // the settings do not show the real limit
+			change(func(f *facts) { f.ceiling = max(1<<10, before*3/4); f.limit = f.ceiling })
+		}
+	case errors.Is(err, kerr.UnknownTopicOrPartition), errors.Is(err, kerr.UnknownTopicID):
+		change(forget)
+	case errors.Is(err, kerr.TopicAuthorizationFailed):
+		if change(forget).err == nil { // the brokers do not list what a login may do
+			change(func(f *facts) { f.err, f.expires = client.TopicError(r.Topic, err), time.Now().Add(refusalFor) })
+		}
+	case errors.Is(err, kerr.InvalidRecord), errors.Is(err, kerr.InvalidTimestamp), errors.Is(err, kerr.PolicyViolation):
+		change(func(f *facts) {
+			f.refusedKey, f.refusal, f.refusedUntil = string(r.Key), err, time.Now().Add(refusalFor)
+		})
+	default:
+		return false
+	}
+	return true
+}
+
+// connect makes a client that writes by what is known. It fixes a topic's batch
+// limit at its first record, so a refusal calls for a new client.
+func (t *Topics) connect(more ...kgo.Opt) (*kgo.Client, error) {
+	return client.New(t.Cluster, []kgo.Opt{kgo.ProducerLinger(0)}, append([]kgo.Opt{
+		kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(func(name string) func(*kgo.Record, int) int {
+			known := t.topic(name)
+			return func(r *kgo.Record, n int) int {
+				return keying.Partitioner(known.partitioner.Load()).Partition(r.Key, n)
+			}
+		})),
+		kgo.ProducerBatchMaxBytesFn(func(name string) int32 { return int32(min(max(t.topic(name).facts.Load().limit, 512), 64<<20)) }),
+		kgo.MaxBufferedRecords(1 << 30), // the consumer's buffer bounds them
+		kgo.MaxBufferedBytes(0),
+	}, more...)...)
+}
+
+// produce sends copies of the records, since a client changes those that it is
+// given. It returns the first that failed, or an error if ctx ends first.
+func produce(ctx context.Context, cl *kgo.Client, records []*kgo.Record, sent func()) (failed *kgo.Record, err error) {
+	type answer struct {
+		record *kgo.Record
+		err    error
+	}
+	var first atomic.Pointer[answer]
+	var left atomic.Int64
+	left.Store(int64(len(records)))
+	done := make(chan struct{})
+	promise := func(r *kgo.Record, err error) {
+		if err != nil {
+			first.CompareAndSwap(nil, &answer{r, err})
+		}
+		if left.Add(-1) == 0 {
+			close(done)
+		}
+	}
+	copies := make([]kgo.Record, len(records))
+	for i, r := range records {
+		copies[i] = *r
+		// A record does not get ctx, whose end would fail other callers' records too.
+		cl.Produce(context.Background(), &copies[i], promise)
+	}
+	sent()
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+	if a := first.Load(); a != nil {
+		return a.record, client.TopicError(a.record.Topic, a.err)
+	}
+	if left.Load() > 0 {
+		return nil, context.Cause(ctx)
+	}
+	return nil, nil
+}
