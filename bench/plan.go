@@ -74,7 +74,7 @@ func plan(o options) (steps []step, err error) {
 			own, name := aliases(e.Label), workload.Contestant(e.Label)
 			knownEntrants = append(knownEntrants, own...)
 			// A quick run tries keyweir everywhere, and each harness of a peer once.
-			harness := fmt.Sprint(name, e.Spec.Kind == trial.Produce, e.Spec.Sync, e.Spec.Floor, e.Spec.Telemetry, e.Spec.Protocol)
+			harness := fmt.Sprint(name, e.Spec.Kind == trial.Produce, e.Spec.Sync, e.Spec.Floor, e.Spec.Telemetry, e.Spec.Protocol, e.Spec.Once)
 			switch {
 			case !wanted, len(contestants) > 0 && !contestants.hasAny(own), skip.hasAny(own):
 			case o.quick && name != "keyweir" && tried[harness]:
@@ -103,7 +103,7 @@ func (o options) roundsOf(w workload.Workload, e workload.Entrant) int {
 	if w.Long {
 		rounds = o.longRounds
 	}
-	if name := workload.Contestant(e.Label); name == "keyweir" || name == "ideal" || name == "bare" && e.Spec.Delay == 0 {
+	if name := workload.Contestant(e.Label); name == "keyweir" || name == "ideal" || (name == "bare" || name == "transact-session") && e.Spec.Delay == 0 {
 		return rounds
 	}
 	return min(rounds, cmp.Or(o.peerRounds, rounds))
@@ -118,7 +118,7 @@ func (t turn) estimate() time.Duration {
 	s := t.Spec
 	took := 100 * time.Millisecond
 	switch s.Kind {
-	case trial.Drain:
+	case trial.Drain, trial.Waiting:
 		took += min(2*moving(s.Data), cmp.Or(s.Window, moving(s.Data)))
 	case trial.Produce:
 		took += min(s.Window, 4*moving(s.Data)) + moving(s.Data)
@@ -130,7 +130,7 @@ func (t turn) estimate() time.Duration {
 		}
 		took += s.Warmup + s.Window + time.Duration(s.Members+1)*(3*beat/2+500*time.Millisecond)
 	default:
-		took += s.Warmup + s.Window + s.Idle + s.SlowDelay
+		took += s.Warmup + s.Window + 2*s.Rest + s.Idle + s.SlowDelay
 		if s.Members > 1 {
 			took += time.Second
 		}
@@ -144,7 +144,7 @@ func estimate(steps []step) (total time.Duration) {
 	for _, s := range steps {
 		for _, t := range s.turns {
 			total += t.estimate()
-			if t.Spec.Kind != trial.Live && t.Spec.Kind != trial.Produce {
+			if !t.Spec.OnTimetable() && t.Spec.Kind != trial.Produce {
 				once[t.Spec.Data] = 2 * moving(t.Spec.Data)
 			}
 			if referee.OnJVM(t.contestant) {

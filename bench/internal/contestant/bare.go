@@ -82,7 +82,7 @@ func consumePollAndWait(ctx context.Context, job *trial.Job, h *trial.Handler) e
 		return err
 	}
 	defer client.Close()
-	pool := newPool(job.Concurrency, h)
+	pool := newPool(job.Concurrency, func(r *kgo.Record) { h.Insist(r.Value) })
 	defer pool.close()
 	return pollLoop(ctx, client, job.PollRecords, func(fetches kgo.Fetches) {
 		fetches.EachRecord(func(r *kgo.Record) { pool.run([]*kgo.Record{r}) })

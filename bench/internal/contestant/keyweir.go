@@ -3,6 +3,9 @@ package contestant
 import (
 	"context"
 	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/keyweir/keyweir"
 	"github.com/keyweir/keyweir/bench/internal/trial"
@@ -38,11 +41,23 @@ func consumeKeyweir(ctx context.Context, job *trial.Job, h *trial.Handler) error
 	if job.JSON {
 		handler = handle(keyweir.ExternalTopic[trial.Event](job.Topic, entity), h, func(e trial.Event) trial.Event { return e })
 	}
+	if job.Restarts() {
+		config.Cluster.Options = append(config.Cluster.Options, kgo.WithHooks(receivedBytes{h.Ledger}))
+	}
 	c, err := consumer.New(config, handler)
 	if err != nil {
 		return err
 	}
-	return c.Run(ctx)
+	err = c.Run(ctx)
+	h.Ledger.NoteReads(c.Status().RereadBytes, 0)
+	return err
+}
+
+// receivedBytes counts what the brokers send, which also shows the reading that keyweir does not count itself.
+type receivedBytes struct{ ledger *trial.Ledger }
+
+func (r receivedBytes) OnBrokerRead(_ kgo.BrokerMetadata, _ int16, bytes int, _, _ time.Duration, _ error) {
+	r.ledger.NoteReads(0, int64(bytes))
 }
 
 func handle[V any](topic keyweir.Topic[string, V], h *trial.Handler, event func(V) trial.Event) consumer.Handler {

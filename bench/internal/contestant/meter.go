@@ -30,12 +30,12 @@ func (m *meter) watchHeap() {
 	runtime.AddCleanup(new(*int), (*meter).watchHeap, m)
 }
 
-func (m *meter) noteHeap() {
+func (m *meter) noteHeap() uint64 {
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(live)
 	for now := live[0].Value.Uint64(); ; {
 		if peak := m.peak.Load(); now <= peak || m.peak.CompareAndSwap(peak, now) {
-			return
+			return now
 		}
 	}
 }
@@ -55,7 +55,7 @@ func (m *meter) read() trial.Usage {
 func (m *meter) weigh() trial.Usage {
 	usage := m.read()
 	runtime.GC()
-	m.noteHeap()
+	usage.Heap = m.noteHeap()
 	usage.PeakHeap = m.peak.Load()
 	return usage
 }

@@ -52,19 +52,11 @@ func consumeWaves(ctx context.Context, job *trial.Job, h *trial.Handler) error {
 		return err
 	}
 	defer client.CloseAllowingRebalance()
-	pool := newPool(job.Concurrency, h)
+	pool := newPool(job.Concurrency, func(r *kgo.Record) { h.Insist(r.Value) })
 	defer pool.close()
-	byKey := map[string][]*kgo.Record{}
 	return pollLoop(ctx, client, max(waveSize, job.Concurrency), func(fetches kgo.Fetches) {
 		records := fetches.Records()
-		clear(byKey)
-		for _, r := range records {
-			byKey[string(r.Key)] = append(byKey[string(r.Key)], r)
-		}
-		for _, chain := range byKey {
-			pool.run(chain)
-		}
-		pool.wait()
+		pool.wave(records)
 		client.MarkCommitRecords(records...)
 		client.AllowRebalance()
 	})
@@ -74,21 +66,34 @@ func consumeWaves(ctx context.Context, job *trial.Job, h *trial.Handler) error {
 type pool struct {
 	chains  chan []*kgo.Record
 	pending sync.WaitGroup
+	byKey   map[string][]*kgo.Record
 }
 
-func newPool(workers int, h *trial.Handler) *pool {
-	p := &pool{chains: make(chan []*kgo.Record, waveSize)}
+func newPool(workers int, handle func(*kgo.Record)) *pool {
+	p := &pool{chains: make(chan []*kgo.Record, waveSize), byKey: map[string][]*kgo.Record{}}
 	for range workers {
 		go func() {
 			for chain := range p.chains {
 				for _, r := range chain {
-					h.Insist(r.Value)
+					handle(r)
 				}
 				p.pending.Done()
 			}
 		}()
 	}
 	return p
+}
+
+// wave runs the records' keys in parallel, and waits for them.
+func (p *pool) wave(records []*kgo.Record) {
+	clear(p.byKey)
+	for _, r := range records {
+		p.byKey[string(r.Key)] = append(p.byKey[string(r.Key)], r)
+	}
+	for _, chain := range p.byKey {
+		p.run(chain)
+	}
+	p.wait()
 }
 
 func (p *pool) run(chain []*kgo.Record) {

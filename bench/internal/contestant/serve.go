@@ -17,15 +17,16 @@ import (
 type consumeFunc func(ctx context.Context, job *trial.Job, h *trial.Handler) error
 
 var consumers = map[string]consumeFunc{
-	"keyweir":       consumeKeyweir,
-	"ideal":         consumeIdeal,
-	"bare":          consumeBare,
-	"lanes":         consumeLanes,
-	"waves":         consumeWaves,
-	"poll-and-wait": consumePollAndWait,
-	"sarama":        consumeSarama,
-	"kafka-go":      consumeKafkaGo,
-	"watermill":     consumeWatermill,
+	"keyweir":          consumeKeyweir,
+	"ideal":            consumeIdeal,
+	"bare":             consumeBare,
+	"lanes":            consumeLanes,
+	"waves":            consumeWaves,
+	"poll-and-wait":    consumePollAndWait,
+	"transact-session": consumeTransactSession,
+	"sarama":           consumeSarama,
+	"kafka-go":         consumeKafkaGo,
+	"watermill":        consumeWatermill,
 }
 
 var producers = map[string]func(*trial.Job) (sender, error){

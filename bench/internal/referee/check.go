@@ -19,8 +19,12 @@ func (t *run) checkOrder() error {
 	if n := t.ledger.Disordered(); n > 0 {
 		return fmt.Errorf("failed the check: %d times a record ran before an earlier one had finished", n)
 	}
-	// Peers repeat records when their group forms, and only a handover counts those.
-	if n := t.ledger.Repeats(); n > 0 && t.job.Members == 1 && t.job.Protocol != trial.Share {
+	switch n := t.ledger.Repeats(); {
+	case n == 0:
+	case t.job.Once:
+		return fmt.Errorf("failed the check: %d outputs were seen twice", n)
+	// Peers repeat records when their group forms. A handover or a restart reports its repeats as a figure.
+	case t.job.Members == 1 && t.job.Protocol != trial.Share && !t.job.Restarts():
 		return fmt.Errorf("failed the check: a lone member repeated %d records", n)
 	}
 	return nil

@@ -21,7 +21,7 @@ const JVMWarmup = 5 * time.Second
 
 // OnJVM reports whether a contestant runs on the JVM.
 func OnJVM(contestant string) bool {
-	return slices.Contains([]string{"parallel-consumer", "spring", "java-share"}, contestant)
+	return slices.Contains([]string{"parallel-consumer", "spring", "java-share", "kafka-streams"}, contestant)
 }
 
 // BuildJVM compiles the JVM's contestants and fetches their libraries.
@@ -35,10 +35,21 @@ func BuildJVM(ctx context.Context) error {
 
 // jvm returns a contestant's JVM. It lives for the whole run, idle between its
 // turns, so that every round finds its code compiled.
-func (r *Referee) jvm(ctx context.Context, contestant string) (*process, error) {
-	if p := r.jvms[contestant]; p != nil {
+func (r *Referee) jvm(ctx context.Context, contestant string, once bool) (p *process, err error) {
+	if p = r.jvms[contestant]; p == nil {
+		if p, err = startJVM(ctx, contestant); err != nil {
+			return nil, err
+		}
+		r.jvms[contestant], p.warmed = p, map[bool]bool{}
+	}
+	if p.warmed[once] {
 		return p, nil
 	}
+	p.warmed[once] = true
+	return p, r.warm(ctx, contestant, once)
+}
+
+func startJVM(ctx context.Context, contestant string) (*process, error) {
 	path := []string{"classes", "lib/*"}
 	if contestant == "parallel-consumer" {
 		path = slices.Insert(path, 0, "older/*") // the kafka-clients that it is built for
@@ -46,19 +57,14 @@ func (r *Referee) jvm(ctx context.Context, contestant string) (*process, error) 
 	for i := range path {
 		path[i] = filepath.Join(jvmDir, "target", path[i])
 	}
-	p, err := startProcess(exec.CommandContext(ctx, "java", "-XX:+UseParallelGC", "-Xms1g", "-Xmx2g",
+	return startProcess(exec.CommandContext(ctx, "java", "-XX:+UseParallelGC", "-Xms1g", "-Xmx2g",
 		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", strings.Join(path, string(os.PathListSeparator)), "bench.Main"))
-	if err != nil {
-		return nil, err
-	}
-	r.jvms[contestant] = p
-	return p, r.warm(ctx, contestant)
 }
 
 // warm runs trials with an empty handler, and throws their figures away.
-func (r *Referee) warm(ctx context.Context, contestant string) error {
+func (r *Referee) warm(ctx context.Context, contestant string, once bool) error {
 	spec := trial.Spec{
-		Kind: trial.Drain, Members: 1, Concurrency: 16, Window: JVMWarmup,
+		Kind: trial.Drain, Members: 1, Concurrency: 16, Window: JVMWarmup, Once: once,
 		Data: trial.Data{Records: 500_000, Partitions: 6, Keys: 10_000, ValueBytes: 100, BatchBytes: 16 << 10},
 	}
 	if contestant == "java-share" {

@@ -22,7 +22,8 @@ type process struct {
 	input  io.Writer
 	lines  chan string
 	exited chan struct{}
-	log    bytes.Buffer // read only after exited is closed
+	warmed map[bool]bool // a JVM has had its warm-up, by whether that was with outputs
+	log    bytes.Buffer  // read only after exited is closed
 }
 
 func startProcess(cmd *exec.Cmd) (*process, error) {

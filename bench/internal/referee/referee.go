@@ -72,7 +72,9 @@ type run struct {
 	ctx     context.Context
 	job     trial.Job
 	topic   *topic
-	ledger  *trial.Ledger
+	ledger  *trial.Ledger // what is measured and checked: the calls, or their outputs if there are any
+	calls   *trial.Ledger
+	outputs *outputReader
 	process *process
 	figures trial.Figures
 }
@@ -81,7 +83,7 @@ type run struct {
 // the profiles that the contestant writes.
 func (r *Referee) Run(ctx context.Context, contestant string, spec trial.Spec, profile string) (_ trial.Figures, err error) {
 	t := &run{Referee: r, ctx: ctx, figures: trial.Figures{}}
-	if spec.Kind == trial.Live || spec.Kind == trial.Produce {
+	if spec.OnTimetable() || spec.Kind == trial.Produce {
 		if t.topic, err = r.create(ctx, spec.Data); err != nil {
 			return nil, err
 		}
@@ -95,17 +97,25 @@ func (r *Referee) Run(ctx context.Context, contestant string, spec trial.Spec, p
 		Spec: spec, Contestant: contestant, Brokers: r.brokers, Topic: t.topic.name, Group: group,
 		Ledger: trial.NewLayout(filepath.Join(r.dir, group), spec), Profile: profile,
 	}
-	if t.ledger, err = trial.OpenLedger(t.job.Ledger); err != nil {
+	if t.calls, err = trial.OpenLedger(t.job.Ledger); err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, t.ledger.Close(), os.Remove(t.ledger.Path)) }()
+	defer func() { err = errors.Join(err, t.calls.Close(), os.Remove(t.calls.Path)) }()
+	t.ledger = t.calls
+	if spec.Once {
+		if t.outputs, err = r.readOutputs(ctx, spec); err != nil {
+			return nil, err
+		}
+		defer func() { err = errors.Join(err, t.outputs.close(), r.delete(ctx, t.outputs.topic)) }()
+		t.ledger, t.job.Output = t.outputs.ledger, t.outputs.topic.name
+	}
 	if spec.Protocol == trial.Share {
 		if err := r.shareFromStart(ctx, group); err != nil {
 			return nil, err
 		}
 	}
 
-	if t.process, err = r.launch(ctx, contestant); err != nil {
+	if t.process, err = r.launch(ctx, contestant, spec.Once); err != nil {
 		return nil, err
 	}
 	err = t.measure()
@@ -118,9 +128,9 @@ func (r *Referee) Run(ctx context.Context, contestant string, spec trial.Spec, p
 	return t.figures, err
 }
 
-func (r *Referee) launch(ctx context.Context, contestant string) (*process, error) {
+func (r *Referee) launch(ctx context.Context, contestant string, once bool) (*process, error) {
 	if OnJVM(contestant) {
-		return r.jvm(ctx, contestant)
+		return r.jvm(ctx, contestant, once)
 	}
 	cmd, err := child(ctx, ContestantRole)
 	if err != nil {
@@ -138,8 +148,13 @@ func (t *run) measure() error {
 	}
 	drive := map[trial.Kind]func() error{
 		trial.Drain: t.drain, trial.Window: t.window, trial.Live: t.live, trial.Handover: t.handover,
+		trial.Crowd: t.crowd, trial.Waiting: t.waiting,
 	}[t.job.Kind]
-	if err := errors.Join(drive(), t.checkOrder()); err != nil {
+	err := drive()
+	if err == nil && t.job.Once {
+		err = t.outputs.catchUp(t.ctx)
+	}
+	if err := errors.Join(err, t.checkOrder()); err != nil {
 		return err
 	}
 	return t.checkNoneSkipped()

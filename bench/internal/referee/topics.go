@@ -69,19 +69,24 @@ func (r *Referee) backlog(ctx context.Context, data trial.Data) (*topic, error) 
 	if err != nil {
 		return nil, err
 	}
-	w, err := r.newWriter(t, 20*time.Millisecond)
-	if err == nil {
-		defer w.client.Close()
-		for id := 0; id < data.Records && ctx.Err() == nil; id++ {
-			w.write(ctx, id)
-		}
-		err = w.flush(ctx)
-	}
-	if err != nil {
+	if err := r.load(ctx, t, 0, data.Records); err != nil {
 		return nil, errors.Join(err, r.delete(ctx, t))
 	}
 	r.backlogs[data] = t
 	return t, nil
+}
+
+// load writes the records of a topic's stream from one position up to another, in full batches.
+func (r *Referee) load(ctx context.Context, t *topic, from, to int) error {
+	w, err := r.newWriter(t, 20*time.Millisecond)
+	if err != nil {
+		return err
+	}
+	defer w.client.Close()
+	for id := from; id < to && ctx.Err() == nil; id++ {
+		w.write(ctx, id)
+	}
+	return w.flush(ctx)
 }
 
 // writer sends a topic's stream.

@@ -110,8 +110,11 @@ func (s section) writeEntrants(out *strings.Builder) {
 // describe gives the sizes that a workload ran with.
 func describe(s trial.Spec) string {
 	text := english.Sprintf("Records: %d of %d B. Partitions: %d. Keys: %d.", s.Records, s.ValueBytes, s.Partitions, s.Keys)
-	if s.Kind == trial.Window || s.Kind == trial.Live {
+	if s.Kind == trial.Window || s.OnTimetable() {
 		text += fmt.Sprintf(" Window: %v after %v.", s.Window, s.Warmup)
+	}
+	if many := s.CrowdKeys + s.FloodKeys; many > 0 {
+		text += english.Sprintf(" Keys that fail or flood: %d.", many)
 	}
 	if s.BufferBytes > 0 {
 		text += fmt.Sprintf(" Buffer: %s MiB.", number(float64(s.BufferBytes)/(1<<20)))

@@ -23,6 +23,7 @@ type Event struct {
 const (
 	markSlow = 1 << iota
 	markFails
+	markCrowd
 )
 
 const (

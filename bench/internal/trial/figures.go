@@ -19,6 +19,18 @@ const (
 	StayGap     Metric = "gap, stayed ms"
 	MoveGap     Metric = "gap, moved ms"
 	Unevenness  Metric = "off even share %" // of the member furthest from it
+
+	FailingP99  Metric = "p99 before the restart ms"
+	RestartWait Metric = "longest wait in the restart ms"
+	MendingP99  Metric = "p99 once mended ms"
+	CatchUp     Metric = "catch-up s" // from the mending until the crowd's backlog is done
+	Left        Metric = "never caught up"
+	LogReads    Metric = "log reads" // one, plus Status.RereadBytes over the log's keys and values
+	WireReads   Metric = "log reads, by bytes received"
+	TotalCPU    Metric = "CPU ms"
+	WaitingHeap Metric = "heap while waiting MiB"
+	VisibleP50  Metric = "p50 to visible ms" // from the end of a call until a read-committed reader has its output
+	VisibleP99  Metric = "p99 to visible ms"
 )
 
 // Figures are the results of one trial.

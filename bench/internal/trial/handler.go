@@ -8,7 +8,10 @@ import (
 // RetryWait is how long every contestant waits before a record's second attempt.
 const RetryWait = 100 * time.Millisecond
 
-var errOnce = errors.New("failing once, as the workload asks")
+var (
+	errOnce   = errors.New("failing once, as the workload asks")
+	errBroken = errors.New("failing until mended, as the workload asks")
+)
 
 // Handler is the work that every contestant does for a record.
 type Handler struct {
@@ -25,9 +28,13 @@ func (h *Handler) Handle(e Event) error {
 			delay = max(delay, h.Spec.SlowDelay)
 		}
 		time.Sleep(delay)
-		if h.Spec.Failing && e.Marks&markFails != 0 && h.Ledger.trace[e.ID].CompareAndSwap(0, -1) {
+		if h.Spec.Failing && e.Marks&markFails != 0 && h.Ledger.fail(e) {
 			return errOnce
 		}
+	}
+	if h.Spec.Broken && e.Marks&markCrowd != 0 && !h.Ledger.isMended() {
+		h.Ledger.fail(e)
+		return errBroken
 	}
 	h.Ledger.Finish(e, h.Member)
 	return nil

@@ -9,13 +9,22 @@ import (
 	"unsafe"
 )
 
-// The file holds 64-bit counters, a cache line apart: records out of order,
+// The file holds 64-bit counters, a cache line apart: the ones that seldom change,
 // repeats, and then each member's count. The trace follows, and then the slots.
 // Ledger.java reads the same layout.
 const (
 	maxMembers  = 62
 	line        = 8
 	headerWords = (2 + maxMembers) * line
+)
+
+// The counters of the first line.
+const (
+	disordered = iota
+	mended
+	failed
+	rereadBytes
+	receivedBytes
 )
 
 // Layout says where a ledger is and how large.
@@ -94,7 +103,7 @@ func (l *Ledger) slot(e Event) (slot *atomic.Uint32, seq uint32) {
 // Begin notes a fault if the record before e in its chain has not finished.
 func (l *Ledger) Begin(e Event) {
 	if slot, seq := l.slot(e); slot.Load() < seq {
-		l.counters[0].Add(1)
+		l.counters[disordered].Add(1)
 	}
 }
 
@@ -105,7 +114,7 @@ func (l *Ledger) Finish(e Event, member int) {
 		if slot.Load() > seq {
 			l.counters[line].Add(1)
 		} else {
-			l.counters[0].Add(1)
+			l.counters[disordered].Add(1)
 		}
 		return
 	}
@@ -117,8 +126,36 @@ func (l *Ledger) Finish(e Event, member int) {
 	}
 }
 
+// fail notes a failed call in a traced trial, and reports whether it is the record's first.
+func (l *Ledger) fail(e Event) bool {
+	first := l.trace[e.ID].CompareAndSwap(0, -1)
+	if first && e.Marks&markCrowd != 0 {
+		l.counters[failed].Add(1)
+	}
+	return first
+}
+
+// Failed returns how many of the crowd's records have failed in a Go contestant.
+func (l *Ledger) Failed() int { return int(l.counters[failed].Load()) }
+
+// Mend makes the crowd's keys succeed from now on.
+func (l *Ledger) Mend() { l.counters[mended].Store(1) }
+
+func (l *Ledger) isMended() bool { return l.counters[mended].Load() != 0 }
+
+// NoteReads adds the bytes that a member says it read again, and all that it received from the brokers.
+func (l *Ledger) NoteReads(reread, received int64) {
+	l.counters[rereadBytes].Add(reread)
+	l.counters[receivedBytes].Add(received)
+}
+
+// Reads returns the sums of NoteReads.
+func (l *Ledger) Reads() (reread, received int64) {
+	return l.counters[rereadBytes].Load(), l.counters[receivedBytes].Load()
+}
+
 // Disordered returns how often a record ran ahead of an earlier one of its chain.
-func (l *Ledger) Disordered() int { return int(l.counters[0].Load()) }
+func (l *Ledger) Disordered() int { return int(l.counters[disordered].Load()) }
 
 // Repeats returns how often a finished record was handled again.
 func (l *Ledger) Repeats() int { return int(l.counters[line].Load()) }

@@ -13,6 +13,8 @@ const (
 	Window   Kind = "window"   // a backlog and a sleeping handler, timed after a warm-up
 	Live     Kind = "live"     // records sent at a fixed rate, each timed from when it was due
 	Handover Kind = "handover" // a backlog, and a rolling restart of the members
+	Crowd    Kind = "crowd"    // live, with keys that fail through a restart until they are mended
+	Waiting  Kind = "waiting"  // the same incident on a backlog, for what each waiting key costs
 	Produce  Kind = "produce"  // the contestant sends, and the referee reads back
 )
 
@@ -58,6 +60,12 @@ type Data struct {
 	Blank      bool   `json:",omitempty"` // pad values with one byte, to compress 100:1 or more
 	// PartitionChains numbers records within their partition instead of their key.
 	PartitionChains bool `json:",omitempty"`
+
+	// The last CrowdKeys of the keys take turns to have one record in every CrowdEvery.
+	CrowdKeys  int `json:",omitempty"`
+	CrowdEvery int `json:",omitempty"`
+	// The last FloodKeys of the keys are one tenant's. Each has one record, and they come before the others'.
+	FloodKeys int `json:",omitempty"`
 }
 
 // Spec describes one trial.
@@ -76,22 +84,36 @@ type Spec struct {
 	Telemetry   bool          `json:",omitempty"`
 	Floor       bool          `json:",omitempty"` // the bare client also takes the steps that keyweir cannot leave out
 	Sync        bool          `json:",omitempty"` // each send waits for its answer
+	Tenants     bool          `json:",omitempty"` // keyweir is told each record's tenant
+	Once        bool          `json:",omitempty"` // each record has one output, which must be seen exactly once
+	Eager       bool          `json:",omitempty"` // Parallel Consumer starts calls while it commits a transaction
 
 	Delay     time.Duration `json:",omitempty"` // a call's length
 	SlowDelay time.Duration `json:",omitempty"` // the length of one call in a hundred
 	Stagger   time.Duration `json:",omitempty"` // over which the ideal's goroutines start
 	Failing   bool          `json:",omitempty"` // a tenth of records fail once
+	Broken    bool          `json:",omitempty"` // the crowd's keys fail until they are mended
 	Batch     int           `json:",omitempty"` // records in a call
 
 	Warmup time.Duration `json:",omitempty"`
 	Window time.Duration `json:",omitempty"` // zero makes a drain go on to the last record
 	Idle   time.Duration `json:",omitempty"` // how long to measure idle CPU afterwards
 	Rate   int           `json:",omitempty"` // records a second in a live trial
+	// Rest is how long a crowd trial goes on sending after the restart begins, and again after the mending.
+	Rest time.Duration `json:",omitempty"`
+	// CatchUp is how long a crowd trial then waits for what is left. Zero is to the last record.
+	CatchUp time.Duration `json:",omitempty"`
 	// FromStart times a drain from the consumer's start and not its first record,
 	// for backlogs of which the first fetch alone can hold a large part.
 	FromStart bool `json:",omitempty"`
 	Trace     bool `json:",omitempty"` // note when and where each record finished
 }
+
+// OnTimetable reports whether the referee sends the records while the contestant runs.
+func (s *Spec) OnTimetable() bool { return s.Kind == Live || s.Kind == Crowd }
+
+// Restarts reports whether a lone member is replaced during the trial.
+func (s *Spec) Restarts() bool { return s.Kind == Crowd || s.Kind == Waiting }
 
 // Job is a Spec with the names that the referee chose for one run of it.
 type Job struct {
@@ -99,6 +121,7 @@ type Job struct {
 	Contestant string
 	Brokers    []string
 	Topic      string
+	Output     string // the topic of the outputs, if there are any
 	Group      string
 	Ledger     Layout
 	Profile    string // path prefix of the profiles to write, if any
@@ -131,6 +154,7 @@ type Usage struct {
 	Allocs     uint64
 	AllocBytes uint64
 	PeakHeap   uint64 // the most that any collection found live
+	Heap       uint64 // what the latest collection found live
 
 	// The answer to Send also has these.
 	Sent, Timed int // records confirmed in all, and in the timed part

@@ -19,8 +19,13 @@ func NewStream(d Data) *Stream {
 	random := rand.New(rand.NewPCG(2, 2))
 	zipf := rand.NewZipf(random, 1.1, 1, uint64(d.Keys-1))
 	next := make([]uint32, d.Chains())
+	ordinary := d.Keys - d.CrowdKeys - d.FloodKeys
 	for id := range d.Records {
-		switch {
+		switch n := id - d.Partitions; {
+		case n >= 0 && n < d.FloodKeys:
+			s.keys[id] = uint32(ordinary + n)
+		case n >= 0 && d.CrowdKeys > 0 && n%d.CrowdEvery == 0:
+			s.keys[id] = uint32(ordinary + n/d.CrowdEvery%d.CrowdKeys)
 		case id < d.Partitions || d.Spread == Distinct:
 			s.keys[id] = uint32(id % d.Keys)
 		case d.Spread == Zipf:
@@ -28,7 +33,7 @@ func NewStream(d Data) *Stream {
 		case d.Spread == Hot && random.IntN(5) == 0:
 			s.keys[id] = 0
 		default:
-			s.keys[id] = random.Uint32N(uint32(d.Keys))
+			s.keys[id] = random.Uint32N(uint32(ordinary))
 		}
 		s.seqs[id] = next[s.chain(id)]
 		next[s.chain(id)]++
@@ -52,8 +57,18 @@ func (s *Stream) Partition(id int) int32 { return int32(s.keys[id] % uint32(s.Pa
 
 // Event returns a record's value, without padding.
 func (s *Stream) Event(id int) Event {
-	return Event{ID: uint32(id), Chain: s.chain(id), Seq: s.seqs[id], Marks: Marks(uint32(id), s.keys[id])}
+	e := Event{ID: uint32(id), Chain: s.chain(id), Seq: s.seqs[id], Marks: Marks(uint32(id), s.keys[id])}
+	if s.InCrowd(s.keys[id]) {
+		e.Marks |= markCrowd
+	}
+	return e
 }
+
+// InCrowd reports whether a key is one of those that can be broken.
+func (d *Data) InCrowd(key uint32) bool { return int(key) >= d.Keys-d.CrowdKeys }
+
+// InFlood reports whether a key is the flooding tenant's.
+func (d *Data) InFlood(key uint32) bool { return int(key) >= d.Keys-d.FloodKeys }
 
 func (s *Stream) chain(id int) uint32 {
 	if s.PartitionChains {

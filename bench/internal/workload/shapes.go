@@ -90,7 +90,7 @@ func memory(z Size) []Workload {
 		return Workload{
 			Name: name, Group: "memory", About: "A slow handler behind ten times the buffer" + about + ".",
 			Columns: []trial.Metric{trial.Heap, trial.Rate}, Entrants: enter(spec, "keyweir", "bare"),
-			Targets: []Target{atMost(2*float64(buffer)/(1<<20)+32, "live heap, MiB (twice the buffer + 32)", own(trial.Heap))},
+			Targets: []Target{heapWithin(buffer, own(trial.Heap))},
 		}
 	}
 	return []Workload{

@@ -82,3 +82,7 @@ func faster(bound float64, peer string) Target {
 func fasterThanAll(bound float64, name string, peers ...string) Target {
 	return atLeast(bound, "rate ÷ "+name, Ratio(own(trial.Rate), best(slices.Max, trial.Rate, peers...)))
 }
+
+func heapWithin(buffer int, heap Measure) Target {
+	return atMost(2*float64(buffer)/(1<<20)+32, "live heap, MiB (twice the buffer + 32)", heap)
+}

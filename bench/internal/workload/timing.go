@@ -42,7 +42,7 @@ func latency(z Size) Workload {
 func hotKeys(z Size) []Workload {
 	even := with(liveSpec(5000, z.Warmup, z.Duration), func(s *trial.Spec) {
 		s.ValueBytes, s.Concurrency, s.Delay = 2000, 256, 5*time.Millisecond
-		s.BufferBytes = max(1<<20, min(defaultBuffer, int(defaultBuffer*z.Duration.Seconds()/90)))
+		s.BufferBytes = max(1<<20, z.shrunk(defaultBuffer))
 	})
 	peers := []string{"lanes", "waves", "parallel-consumer"}
 	one := func(name, about string, spread trial.Spread) Workload {

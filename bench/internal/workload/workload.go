@@ -39,13 +39,16 @@ type Size struct {
 	Scale    float64       // multiplies record counts and buffers that do not follow from the times
 	Warmup   time.Duration // before a window
 	Window   time.Duration // of steady work
-	Duration time.Duration // of the hot-key workloads; a handover rests for a fifth of it
+	Duration time.Duration // of the hot-key workloads; the other long ones follow from it
 }
 
 // Smoke is the size that checks correctness only.
 var Smoke = Size{Scale: 0.01, Warmup: 50 * time.Millisecond, Window: 100 * time.Millisecond, Duration: time.Second}
 
 func (z Size) scaled(n int) int { return max(1, int(float64(n)*z.Scale)) }
+
+// shrunk returns the part of n that is in proportion to a Duration below 90 s.
+func (z Size) shrunk(n int) int { return min(n, int(float64(n)*z.Duration.Seconds()/90)) }
 
 // backlog returns enough records for a window at up to rate records a second,
 // with time to spare for a group to form.
@@ -57,7 +60,7 @@ func (z Size) backlog(rate int) int {
 func All(z Size) []Workload {
 	return slices.Concat(
 		[]Workload{cheap(z), telemetry(z), batch(z), growth(z), steady(z), tail(z), failing(z), wide(z), queue(z), latency(z)},
-		hotKeys(z), []Workload{handover(z)}, produce(z), memory(z), shapes(z))
+		hotKeys(z), []Workload{handover(z)}, crowds(z), produce(z), memory(z), shapes(z))
 }
 
 // enter returns an entrant for each label, all with the same settings.

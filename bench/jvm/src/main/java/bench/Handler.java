@@ -5,7 +5,7 @@ import java.nio.ByteOrder;
 
 /** The Go type trial.Handler, for raw values. */
 record Handler(Job job, Ledger ledger, int member) {
-  private static final int SLOW = 1, FAILS = 2;
+  private static final int SLOW = 1, FAILS = 2, CROWD = 4;
 
   /** Makes one attempt at a record, and returns whether it succeeded. */
   boolean handle(byte[] value) {
@@ -22,6 +22,9 @@ record Handler(Job job, Ledger ledger, int member) {
       if (job.failing && (marks & FAILS) != 0 && ledger.firstFailure(id)) {
         return false;
       }
+    }
+    if (job.broken && (marks & CROWD) != 0 && !ledger.mended()) {
+      return false;
     }
     ledger.finish(id, chain, seq, member);
     return true;

@@ -9,14 +9,19 @@ import org.apache.kafka.common.serialization.StringDeserializer;
 
 /** The parts of the Go type trial.Job that the JVM's peers use. Times are in milliseconds. */
 final class Job {
-  final String contestant, topic, group, brokers;
+  /** How often every contestant commits a transaction. */
+  static final int TRANSACTION_MILLIS = 100;
+
+  final String contestant, topic, output, group, brokers, scratch;
   final int concurrency, pollRecords, bufferRecords;
   final long delay, slowDelay, heartbeat;
-  final boolean failing;
+  final boolean failing, broken, once, eager;
 
   Job(JsonNode job) {
     contestant = job.get("Contestant").asText();
     topic = job.get("Topic").asText();
+    output = job.get("Output").asText();
+    scratch = job.get("Ledger").get("Path").asText() + "-state";
     group = job.get("Group").asText();
     var addresses = new StringJoiner(",");
     job.get("Brokers").forEach(address -> addresses.add(address.asText()));
@@ -28,6 +33,9 @@ final class Job {
     slowDelay = job.path("SlowDelay").asLong() / 1_000_000;
     heartbeat = job.path("Heartbeat").asLong() / 1_000_000;
     failing = job.path("Failing").asBoolean();
+    broken = job.path("Broken").asBoolean();
+    once = job.path("Once").asBoolean();
+    eager = job.path("Eager").asBoolean();
   }
 
   /** Returns the settings that every kind of consumer takes. */

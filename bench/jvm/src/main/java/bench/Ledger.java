@@ -15,7 +15,7 @@ import java.time.Instant;
 final class Ledger {
   private static final VarHandle INT = MethodHandles.byteBufferViewVarHandle(int[].class, ByteOrder.nativeOrder());
   private static final VarHandle LONG = MethodHandles.byteBufferViewVarHandle(long[].class, ByteOrder.nativeOrder());
-  private static final int LINE = 64, DISORDERED = 0, REPEATS = LINE, MEMBERS = 2 * LINE, TRACE = 64 * LINE;
+  private static final int LINE = 64, DISORDERED = 0, MENDED = 8, REPEATS = LINE, MEMBERS = 2 * LINE, TRACE = 64 * LINE;
 
   private final ByteBuffer memory;
   private final int traced, stride, slots;
@@ -42,6 +42,10 @@ final class Ledger {
 
   boolean firstFailure(int id) {
     return LONG.compareAndSet(memory, TRACE + 8 * id, 0L, -1L);
+  }
+
+  boolean mended() {
+    return (long) LONG.getVolatile(memory, MENDED) != 0;
   }
 
   void finish(int id, int chain, int seq, int member) {

@@ -71,6 +71,7 @@ public final class Main {
         switch (job.contestant) {
           case "parallel-consumer" -> new ParallelConsumerPeer();
           case "spring" -> new SpringPeer();
+          case "kafka-streams" -> new StreamsPeer();
           case "java-share" -> new SharePeer();
           default -> throw new IllegalArgumentException("unknown contestant " + job.contestant);
         };
