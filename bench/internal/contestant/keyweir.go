@@ -37,7 +37,11 @@ func consumeKeyweir(ctx context.Context, job *trial.Job, h *trial.Handler) error
 	if job.Telemetry {
 		config.Cluster.TracerProvider, config.Cluster.MeterProvider = newTelemetry()
 	}
-	handler := handle(keyweir.RawTopic(job.Topic), h, job.Decode)
+	raw := keyweir.RawTopic(job.Topic)
+	if job.Tenants {
+		raw = raw.WithTenant(func(_ string, value []byte) string { return job.Tenant(job.Decode(value).Chain) })
+	}
+	handler := handle(raw, h, job.Decode)
 	if job.JSON {
 		handler = handle(keyweir.ExternalTopic[trial.Event](job.Topic, entity), h, func(e trial.Event) trial.Event { return e })
 	}

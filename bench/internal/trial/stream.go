@@ -1,6 +1,9 @@
 package trial
 
-import "math/rand/v2"
+import (
+	"math/rand/v2"
+	"strconv"
+)
 
 // chainSpacing gives each partition's chain a cache line of its own in the ledger.
 const chainSpacing = 16
@@ -67,8 +70,13 @@ func (s *Stream) Event(id int) Event {
 // InCrowd reports whether a key is one of those that can be broken.
 func (d *Data) InCrowd(key uint32) bool { return int(key) >= d.Keys-d.CrowdKeys }
 
-// InFlood reports whether a key is the flooding tenant's.
-func (d *Data) InFlood(key uint32) bool { return int(key) >= d.Keys-d.FloodKeys }
+// Tenant returns a key's tenant: the one that floods, or one of a hundred others.
+func (d *Data) Tenant(key uint32) string {
+	if int(key) >= d.Keys-d.FloodKeys {
+		return "flood"
+	}
+	return strconv.Itoa(int(key % 100))
+}
 
 func (s *Stream) chain(id int) uint32 {
 	if s.PartitionChains {
