@@ -45,6 +45,10 @@ func consumeKeyweir(ctx context.Context, job *trial.Job, h *trial.Handler) error
 	if job.JSON {
 		handler = handle(keyweir.ExternalTopic[trial.Event](job.Topic, entity), h, func(e trial.Event) trial.Event { return e })
 	}
+	if job.Once {
+		config.ExactlyOnce, handler = true, handleAndEmit(raw, job, h)
+		config.Cluster.Options = append(config.Cluster.Options, kgo.ProducerBatchCompression(kgo.NoCompression()))
+	}
 	if job.Restarts() {
 		config.Cluster.Options = append(config.Cluster.Options, kgo.WithHooks(receivedBytes{h.Ledger}))
 	}
@@ -55,6 +59,18 @@ func consumeKeyweir(ctx context.Context, job *trial.Job, h *trial.Handler) error
 	err = c.Run(ctx)
 	h.Ledger.NoteReads(c.Status().RereadBytes, 0)
 	return err
+}
+
+// handleAndEmit copies each record to the output topic.
+func handleAndEmit(raw keyweir.Topic[string, []byte], job *trial.Job, h *trial.Handler) consumer.Handler {
+	keys := keyNames(job)
+	outputs := keyweir.NewTopic(job.Output, entity, func(value []byte) string { return keys[job.Decode(value).Chain] }).WithCodec(raw.Codec())
+	return consumer.Handle(raw, func(ctx context.Context, m consumer.Message[string, []byte]) error {
+		if err := h.Handle(job.Decode(m.Value)); err != nil {
+			return err
+		}
+		return consumer.Emit(ctx, outputs, m.Value)
+	})
 }
 
 // receivedBytes counts what the brokers send, which also shows the reading that keyweir does not count itself.

@@ -60,7 +60,7 @@ func (z Size) backlog(rate int) int {
 func All(z Size) []Workload {
 	return slices.Concat(
 		[]Workload{cheap(z), telemetry(z), batch(z), growth(z), steady(z), tail(z), failing(z), wide(z), queue(z), latency(z)},
-		hotKeys(z), []Workload{handover(z)}, crowds(z), floods(z), produce(z), memory(z), shapes(z))
+		hotKeys(z), []Workload{handover(z)}, crowds(z), floods(z), exactlyOnce(z), produce(z), memory(z), shapes(z))
 }
 
 // enter returns an entrant for each label, all with the same settings.
