@@ -25,6 +25,8 @@ type parking struct {
 	// these makes parking cost no more with many keys already parked.
 	holders    []*chain
 	unreviewed int64 // bytes that holders have gained since they were looked at
+
+	lastRetry time.Duration // the latest time at which a failed record is or was due
 }
 
 // canPark is false for lent records, which cannot be read again, and where one

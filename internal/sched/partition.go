@@ -259,6 +259,9 @@ func (p *Partition) delay(c *chain, result Result, now time.Duration) {
 		due := now + min(result.Wait, never/2)
 		s.due.push(int64(due), c)
 		s.wakeAt(due)
+		if c.delay == failed {
+			p.lastRetry = max(p.lastRetry, due)
+		}
 	}
 	if c.head.tenant == p.route.noTenant { // its codec may only have been away
 		point(&c.head.tenant, nil)
@@ -272,14 +275,15 @@ func (p *Partition) delay(c *chain, result Result, now time.Duration) {
 func (p *Partition) completeDone(c *chain) {
 	for c.head != nil && c.head.done {
 		r := c.pop()
+		offset := r.Offset
 		p.route.done++
-		p.finished = max(p.finished, r.Offset+1)
+		p.finished = max(p.finished, offset+1)
 		if r.output != nil {
 			p.keepOutput(r)
 		}
 		p.release(r)
 		if c.counted {
-			p.countedKeyMoved(c)
+			p.countedKeyMoved(c, offset)
 		}
 		if p.Full() {
 			p.updatePause()

@@ -18,7 +18,9 @@ import (
 //
 //	notWanted -> resting    its first record, which had to wait, is due
 //	notWanted -> wanted     it has few records left, and none has failed
+//	notWanted -> gathered   its first record, which had failed, has succeeded
 //	resting   -> wanted     a pass starts, and the rest is over
+//	gathered  -> wanted     a pass starts, and the gathering is over
 //	wanted    -> following  the pass reaches its stretch
 //	any       -> notWanted  it leaves the pass, or parks more records
 type sweepState uint8
@@ -26,6 +28,7 @@ type sweepState uint8
 const (
 	notWanted sweepState = iota
 	resting
+	gathered
 	wanted
 	following
 )
@@ -42,10 +45,11 @@ type sweep struct {
 	end     int64 // where the pass gives way, if others wait for the next
 	reading bool  // between NextSweep and Refill
 
-	// An entry of these four counts only while its chain has the state and the offset.
+	// An entry of these five counts only while its chain has the state and the offset.
 	ahead, behind chainHeap // wanted, by logFrom
 	followers     []*chain
 	resting       []*chain
+	gathering     gathering
 
 	following int
 	last      int64 // no follower's stretch goes further
@@ -77,7 +81,10 @@ func (p *Partition) leaveReserve(r *Record) {
 }
 
 // countedKeyMoved follows a finished record of a key that has waited or been parked.
-func (p *Partition) countedKeyMoved(c *chain) {
+func (p *Partition) countedKeyMoved(c *chain, offset int64) {
+	if c.delay == failed {
+		p.gather(c, offset)
+	}
 	if c.delay != notDelayed {
 		// What has mended one key may have mended the others.
 		p.delayed--
@@ -168,7 +175,7 @@ func (s *Scheduler) nextSweep() (*Partition, int64) {
 // advanceSweep moves to the next offset that a key needs, and reports whether there is one.
 func (p *Partition) advanceSweep() bool {
 	s, w := p.route.s, &p.sweep
-	givesWay := w.at >= w.end && (len(w.behind) > 0 || p.restIsOver())
+	givesWay := w.at >= w.end && (len(w.behind) > 0 || p.restIsOver() || p.gatheringIsOver())
 	if w.following > 0 && !givesWay {
 		return true
 	}
@@ -191,6 +198,9 @@ func (p *Partition) advanceSweep() bool {
 		}
 		w.resting = nil
 	}
+	if p.gatheringIsOver() {
+		p.endGathering()
+	}
 	for _, e := range w.behind {
 		w.ahead.push(e.key, e.item)
 	}
@@ -201,6 +211,9 @@ func (p *Partition) advanceSweep() bool {
 // restIsOver is false in an outage, for as long as there are other records to probe with.
 func (p *Partition) restIsOver() bool {
 	rt := p.route
+	if p.stillGathering() {
+		return false
+	}
 	return len(p.sweep.resting) > 0 && rt.s.clock() >= p.sweep.restUntil && (rt.health.state == healthy || !rt.lanes[retry].hasWork())
 }
 
