@@ -43,7 +43,8 @@
 //		}))
 //	err = c.Run(ctx) // cancel ctx to drain, commit and leave
 //
-// Delivery is at least once: a crash repeats the work since the last commit.
+// A crash repeats the work since the last commit. What a handler emits, or writes to
+// PostgreSQL, can still happen exactly once.
 //
 // # Packages
 //
@@ -53,6 +54,7 @@
 //   - [github.com/keyweir/keyweir/rebalance]: a consumer group's settings and hooks.
 //   - [github.com/keyweir/keyweir/share]: a share group's settings.
 //   - [github.com/keyweir/keyweir/debezium]: Debezium's change events.
+//   - [github.com/keyweir/keyweir/postgres]: exactly once into and out of PostgreSQL.
 //   - [github.com/keyweir/keyweir/keyweirtest]: tests for your service, with no Docker.
 //   - The packages under codec: Protobuf, Avro and Schema Registry.
 //

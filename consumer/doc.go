@@ -20,8 +20,11 @@
 //     waits with it; other keys, and the worker, do not.
 //   - [RetryAfter]: the same, after the given wait.
 //   - [Permanent]: do not try again.
-//   - [Unavailable]: a dependency is down. No attempt is spent, and the handler
-//     gets only occasional calls until one succeeds.
+//   - [Unavailable]: a dependency is down. No attempt is spent.
+//   - [Defer]: not yet. No attempt is spent, and nothing is logged.
+//
+// When several records have failed with no success between, the consumer takes
+// that for an outage: it paces the retries, and makes no dead letters of them.
 //
 // A record that is permanent, undecodable or out of attempts goes where
 // [DeadLetter] says, and its key moves on. With no such place it holds its key,
@@ -32,11 +35,17 @@
 // it returns, and has not spent an attempt. After a crash, work since the last
 // commit is repeated, so handlers should be idempotent.
 //
-// # Stuck and hot keys
+// # Waiting and hot keys
 //
-// When one key's backlog would fill the buffer, the consumer parks the key: it
-// stops holding those records, keeps reading for the other keys, and reads the
-// key's records from the log again when it can go on. This needs no setting.
+// When the backlogs of waiting or hot keys would fill the buffer, the consumer
+// parks those keys: it stops holding their records, keeps reading for the other
+// keys, and reads the records from the log again when they can go on. This needs
+// no setting. For fairness between users, see [keyweir.Topic.WithTenant].
+//
+// # Outputs
+//
+// A handler sends records of its own with [Emit]. With [Config.ExactlyOnce] they
+// are seen exactly once, though the handler itself may run again.
 //
 // # Queues
 //
