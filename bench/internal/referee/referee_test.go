@@ -1,6 +1,8 @@
 package referee
 
 import (
+	"errors"
+	"fmt"
 	"math"
 	"path/filepath"
 	"strings"
@@ -8,6 +10,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/keyweir/keyweir/bench/internal/trial"
 	"github.com/keyweir/keyweir/internal/dev/testkafka"
@@ -68,5 +71,37 @@ func TestRateOfCallsThatFinishInStepsIsNotOffByAStep(t *testing.T) {
 	}
 	if got := progress.slope(); math.Abs(got/100_000-1) > 0.01 {
 		t.Errorf("the rate is %v, want 100,000 within 1%%", got)
+	}
+}
+
+func TestOutputThatIsSeenTwiceFailsTheCheckButAnAbortedOneDoesNot(t *testing.T) {
+	cluster := testkafka.New(t)
+	spec := trial.Spec{Once: true, Members: 1, Data: trial.Data{Records: 1, Partitions: 1, Keys: 1, ValueBytes: 100}}
+	for second, want := range map[kgo.TransactionEndTry]string{kgo.TryAbort: "<nil>", kgo.TryCommit: "1 outputs were seen twice"} {
+		judge := &Referee{brokers: cluster.Brokers, admin: cluster.Admin, dir: t.TempDir()}
+		outputs, err := judge.readOutputs(t.Context(), spec)
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = outputs.close() })
+		writer, err := kgo.NewClient(kgo.SeedBrokers(cluster.Brokers...), kgo.TransactionalID(newName()))
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(writer.Close)
+		for _, end := range []kgo.TransactionEndTry{kgo.TryCommit, second} {
+			output := &kgo.Record{Topic: outputs.topic.name, Value: spec.Encode(trial.Event{})}
+			err := errors.Join(writer.BeginTransaction(), writer.ProduceSync(t.Context(), output).FirstErr(), writer.EndTransaction(t.Context(), end))
+			if err != nil {
+				t.Fatal(err)
+			}
+		}
+		if err := outputs.catchUp(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		r := &run{ledger: outputs.ledger, job: trial.Job{Spec: spec}}
+		if err := r.checkOrder(); !strings.Contains(fmt.Sprint(err), want) || outputs.ledger.Count() != 1 {
+			t.Errorf("committing the second copy (%v): got %v with %d outputs, want %s", second, err, outputs.ledger.Count(), want)
+		}
 	}
 }
