@@ -95,8 +95,12 @@ func TestOnlyTheDoneRecordsOfABatchAreCommitted(t *testing.T) {
 	over(t, bothKinds, func(t *testing.T, w *world) {
 		topic, j := w.Topic(1), w.journal()
 		w.sendPairs(topic, "a", "b", "a", "b", "a", "c")
+		later := time.Hour
+		if w.mode == shared { // where a wait outlasts a restart
+			later = 2 * time.Second
+		}
 		m := w.start(w.config(), j.handleInBatches(topic, consumer.Batch{MaxRecords: 6, MaxWait: time.Hour}, func(_ context.Context, batch []message) error {
-			return consumer.BatchErrors{slices.IndexFunc(batch, func(m message) bool { return m.Offset == 2 }): consumer.RetryAfter(time.Hour, errRefused)}
+			return consumer.BatchErrors{slices.IndexFunc(batch, func(m message) bool { return m.Offset == 2 }): consumer.RetryAfter(later, errRefused)}
 		}))
 		m.throughWith(4)
 		m.stop()

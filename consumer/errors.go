@@ -41,7 +41,8 @@ func Unavailable(err error) error { return engine.Mark(ErrUnavailable, err) }
 //
 // The wait is kept in memory. After a handover the next owner calls the handler at
 // once, which should therefore work the wait out from the record, as with
-// Defer(time.Until(m.Value.SendAt)). A wait under 1 ms counts as 1 ms.
+// Defer(time.Until(m.Value.SendAt)). A wait under 1 ms counts as 1 ms. In a share
+// group, a wait of 5 s or more is stored, and 2,000 records can wait before they come late.
 func Defer(wait time.Duration) error { return &engine.Deferral{For: wait} }
 
 // RetryAfter asks for the next attempt after wait, in place of the wait that

@@ -30,7 +30,8 @@ type Message[K, V any] struct {
 	Headers   keyweir.Headers
 
 	// Attempt is 1 plus the record's failed calls on this member. In a share
-	// group, each earlier delivery to any member adds 1. In a consumer group it
+	// group, it includes those on others, and deliveries that went back to the
+	// broker. In a consumer group it
 	// starts again when the partition moves. [Unavailable] and [Defer] add nothing.
 	Attempt int
 }

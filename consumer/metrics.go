@@ -47,6 +47,15 @@ var (
 		{"share.redeliveries", "{message}", "Records that arrived not for the first time.", true, func(s Status) float64 { return float64(s.Redeliveries) }},
 		{"share.ack_failures", "{request}", "Acknowledgement requests that failed.", true, func(s Status) float64 { return float64(s.AckFailures) }},
 		{"share.locks_lost", "{message}", "Records whose lock was lost.", true, func(s Status) float64 { return float64(s.LocksLost) }},
+		{"share.waiting", "{message}", "The group's unfinished copies in its own topic.", false, func(s Status) float64 { return float64(s.Waiting) }},
+		{"share.suspects", "{message}", "Held records that a crash has made suspects.", false, func(s Status) float64 { return float64(s.Suspects) }},
+		{"share.can_copy", "{member}", "1 while the member can use the group's own topic.", false, func(s Status) float64 { return oneIf(s.CanCopy) }},
+		{"share.copies", "{message}", "Records set aside in the group's own topic.", true, func(s Status) float64 { return float64(s.Copies) }},
+		{"share.copy_failures", "{message}", "Copies that could not be written.", true, func(s Status) float64 { return float64(s.CopyFailures) }},
+		{"share.discarded", "{message}", "Records left for the broker to discard.", true, func(s Status) float64 { return float64(s.Discarded) }},
+	}
+	shareLagReading = reading[int64]{
+		"share.lag", "{message}", "The whole group's unfinished records.", false, func(lag int64) float64 { return float64(lag) },
 	}
 	topicReadings = []reading[TopicStatus]{
 		{"running_calls", "{call}", "Calls that are running.", false, func(t TopicStatus) float64 { return float64(t.Running) }},
@@ -111,7 +120,7 @@ func (c *Consumer) registerMetrics() (stop func(), err error) {
 	in := &instruments{meter: telemetry.Meter(c.cfg.Cluster)}
 	whole, kind := instrument(in, consumerReadings...), instrument(in, c.source.readings()...)
 	byTopic, byPartition := instrument(in, topicReadings...), instrument(in, partitionReadings...)
-	paused := instrument(in, pauseReading)
+	paused, shareLag := instrument(in, pauseReading), instrument(in, shareLagReading)
 	consumed, err := messagingconv.NewClientConsumedMessagesObservable(in.meter)
 	if err := errors.Join(in.err, err); err != nil {
 		return nil, err
@@ -139,6 +148,9 @@ func (c *Consumer) registerMetrics() (stop func(), err error) {
 			topic := semconv.MessagingDestinationName(t.Name)
 			o.ObserveInt64(consumed.Inst(), t.Finished, processed[t.Name])
 			byTopic(o, t, group, topic)
+			if lag, known := status.Lag[t.Name]; known {
+				shareLag(o, lag, group, topic)
+			}
 			for _, p := range t.Partitions {
 				byPartition(o, p, group, topic, telemetry.Partition(p.Index))
 				if p.PausedBy != "" {

@@ -2,7 +2,7 @@ package consumer
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"sync"
 	"sync/atomic"
 
@@ -25,7 +25,7 @@ type queueSource struct {
 func newQueueSource(c *Consumer) (source, error) {
 	cfg := c.cfg
 	member, err := share.NewMember(share.Options{
-		Cluster: cfg.Cluster, Group: cfg.Group, Topics: c.topics, Config: *cfg.Share,
+		Cluster: cfg.Cluster, Group: cfg.Group, GroupTopic: cfg.GroupTopic, Topics: c.topics, Config: *cfg.Share,
 		DrainTimeout: cfg.DrainTimeout, Latest: cfg.Start.latest, BufferBytes: cfg.BufferBytes,
 	})
 	return &queueSource{c: c, member: member, open: map[sched.Name]*sched.Partition{}}, err
@@ -49,6 +49,8 @@ func (q *queueSource) status(s *Status) membership {
 	now := q.member.Status()
 	s.CancelledCalls, s.Held = now.Cancelled, now.Held
 	s.Renewals, s.Redeliveries, s.AckFailures, s.LocksLost = now.Renewals, now.Redeliveries, now.AckFailures, now.LocksLost
+	s.Lag, s.Waiting, s.Suspects, s.CanCopy = now.Lag, now.Waiting, now.Suspects, now.CanCopy
+	s.Copies, s.CopyFailures, s.Discarded = now.Copies, now.CopyFailures, now.Discarded
 	return membership{joined: now.Joined}
 }
 
@@ -68,30 +70,41 @@ func (q *queueSource) Add(d *share.Delivery) {
 		p, _ = route.Open(q.values, name, -1, nil)
 		q.open[name] = p
 	}
-	earlier := int32(d.Count - 1)
-	route.Push(p, d.Record, ticket{d}, sched.Tries{Failed: earlier, Blamed: earlier})
+	t := d.Tries
+	if t.InOutage { // or each restart would cost a record the attempt that it takes to see the outage again
+		route.InheritOutage()
+	}
+	route.Push(p, d.Record, &ticket{d, route}, sched.Tries{Failed: t.Failed, Blamed: t.Blamed, Waits: t.Waits, MaxBatch: t.MaxBatch})
 }
 
 // ticket is a delivery as a [sched.Ticket].
-type ticket struct{ *share.Delivery }
+type ticket struct {
+	*share.Delivery
+	route *engine.Route
+}
 
-func (t ticket) Settle(result sched.Result) {
+func (t *ticket) Settle(result sched.Result) {
 	switch result.Action {
 	case sched.Done:
 		t.Accept()
 	case sched.Retry, sched.Defer:
-		t.Retrying()
+		n := result.Tries
+		t.RetryAfter(result.Wait, share.Tries{
+			Failed: n.Failed, Blamed: n.Blamed, Waits: n.Waits, MaxBatch: n.MaxBatch, InOutage: t.route.InOutage(),
+		})
 	default:
 	}
 }
 
 func (q *queueSource) Rescue(ctx context.Context, d *share.Delivery) error {
+	// Nothing shows that such a record is at fault, so it is run rather than dropped.
+	if q.c.cfg.DeadLetter.Topic == "" && errors.Is(d.Reason, share.ErrLastDelivery) {
+		return d.Reason
+	}
 	r := d.Record
 	return q.c.routes[r.Topic].Dispose(ctx, engine.Letter{
 		Key: r.Key, Value: r.Value, Headers: r.Headers, Timestamp: r.Timestamp,
-		Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Attempts: d.Count - 1,
-		Err: fmt.Errorf("%d deliveries ended without a result: the record may crash its process, outlast Share.MaxHold, "+
-			"or have been held through restarts or lost connections", d.Count-1),
+		Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Attempts: int(d.Tries.Failed), Err: d.Reason,
 	})
 }
 

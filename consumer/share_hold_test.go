@@ -94,11 +94,7 @@ func TestShareCallIsCancelledWhenItsLockIsLost(t *testing.T) {
 			if m.Attempt > 1 {
 				return nil
 			}
-			p.mu.Lock()
-			for _, conn := range p.conns {
-				_ = conn.Close() // a blip, after which it reconnects
-			}
-			p.mu.Unlock()
+			p.cutConnections()
 			cause := wait(ctx, nil)
 			causes <- cause
 			return cause
@@ -146,22 +142,20 @@ func callOf(length time.Duration) func(context.Context, message) error {
 	}
 }
 
-func TestShareSuspectsWaitingForTheirTurnAreNotHeldTooLong(t *testing.T) {
+func TestShareRecordIsGivenUpAfterItsFourthCallOutlastsMaxHold(t *testing.T) {
 	w := shareWorld(t, true)
-	const records = 20
-	topic, j := w.Topic(1), w.journal()
-	w.load(topic, 1, records, records)
+	topic, letters := w.Topic(1), w.Topic(1)
+	w.send(topic, 0, "hung")
 	cfg := w.config()
-	cfg.Concurrency, cfg.DrainTimeout = 128, time.Millisecond
-	for range 2 {
-		m := w.start(cfg, raw(topic, callOf(time.Hour)))
-		testkafka.Eventually(t, "the records to be held", func() bool { return m.Status().Held == records })
-		m.stop()
-	}
-	cfg.Share.MaxHold, cfg.DrainTimeout = time.Second, 0
-	m := w.start(cfg, j.handle(topic, callOf(100*time.Millisecond)))
-	if j.exactlyOnce(records); m.Status().Redeliveries != records {
-		t.Errorf("%d redeliveries of %d records", m.Status().Redeliveries, records)
+	cfg.Share.MaxHold, cfg.DeadLetter = 100*time.Millisecond, consumer.DeadLetter{Topic: letters}
+	var calls atomic.Int32
+	w.start(cfg, raw(topic, func(ctx context.Context, _ message) error {
+		calls.Add(1)
+		return wait(ctx, nil)
+	}))
+	why, _ := keyweir.Headers(w.Read(letters, 1)[0].Headers).Get("__dlq.errors.message")
+	if calls.Load() != 4 || string(why) != share.ErrHeldTooLong.Error() {
+		t.Errorf("given up after %d calls, because %s", calls.Load(), why)
 	}
 }
 

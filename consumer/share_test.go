@@ -16,7 +16,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/keyweir/keyweir"
 	"github.com/keyweir/keyweir/consumer"
 	"github.com/keyweir/keyweir/internal/client"
 	"github.com/keyweir/keyweir/internal/dev/testkafka"
@@ -87,6 +86,15 @@ func (w *world) startMortal(cfg consumer.Config, handler func(*mortal) consumer.
 	m.seen, p.member = true, m
 	w.t.Cleanup(func() { m.cancel(); _ = m.result() }) // the dead cannot stop cleanly
 	return p
+}
+
+// cutConnections is a blip, after which it reconnects.
+func (p *mortal) cutConnections() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, conn := range p.conns {
+		_ = conn.Close() // some are closed already
+	}
 }
 
 func (p *mortal) kill() {
@@ -217,36 +225,6 @@ func TestShareTenRestartsInARowLoseAndRepeatNothing(t *testing.T) {
 	}
 	w.start(cfg, j.handle(topic, nil))
 	j.exactlyOnce(total)
-}
-
-func TestShareRecordThatCrashesItsProcessIsTheOnlyDeadLetter(t *testing.T) {
-	w := shareWorld(t, false)
-	topic, letters, j := w.Topic(1), w.Topic(1), w.journal()
-	w.send(topic, 0, "a", "b", "c", "poison", "d", "e", "f")
-	cfg := w.config()
-	cfg.DeadLetter = consumer.DeadLetter{Topic: letters}
-	for range 4 {
-		p := w.startMortal(cfg, func(p *mortal) consumer.Handler {
-			return j.handle(topic, func(ctx context.Context, m message) error {
-				switch {
-				case m.Key == "poison":
-					p.kill()
-				case m.Attempt > 2: // before that, they are still running at the crash
-					return nil
-				}
-				return wait(ctx, nil)
-			})
-		})
-		await(t, "the crash", p.died)
-	}
-	m := w.start(cfg, j.handle(topic, nil))
-	j.await(6)
-	letter := w.Read(letters, 1)[0]
-	m.stop()
-	count, _ := keyweir.Headers(letter.Headers).Get("__dlq.errors.delivery.count")
-	if string(letter.Key) != "poison" || string(count) != "4" || w.Count(letters) != 1 || j.count() != 6 {
-		t.Errorf("%d dead letters, the first for %q after %s deliveries, and %d records done", w.Count(letters), letter.Key, count, j.count())
-	}
 }
 
 func TestShareRetriesOutlastTheDeliveryLimit(t *testing.T) {

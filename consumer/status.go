@@ -48,11 +48,18 @@ type Status struct {
 	FailedTransactions  int64 // aborted, or ended with no answer
 
 	// In a share group:
-	Held         int // records whose locks the member has
+	Lag          map[string]int64 // by topic, the whole group's unfinished records; a topic is left out while that is not known
+	Waiting      int64            // the whole group's unfinished copies in its own topic, which are not in Lag
+	Held         int              // records whose locks the member has
+	Suspects     int              // those of them that were held in crashes, and have not been cleared
+	CanCopy      bool             // it can use the group's own topic
 	Renewals     int64
 	Redeliveries int64
 	AckFailures  int64
 	LocksLost    int64
+	Copies       int64 // records that it set aside in the group's own topic
+	CopyFailures int64
+	Discarded    int64 // records that it had to leave for the broker to discard
 }
 
 // StuckCall is a call that has outlasted [Config.StuckAfter], named by its first record.
@@ -192,7 +199,7 @@ func (s Status) state(phase int32, joined bool) State {
 		return StateUnavailable
 	case !slices.ContainsFunc(s.Topics, func(t TopicStatus) bool { return !t.Paused }):
 		return StatePaused
-	case s.BufferedBytes > 0 || s.Running > 0:
+	case s.BufferedBytes > 0 || s.Running > 0 || s.Held > 0:
 		return StateWorking
 	}
 	return StateIdle

@@ -47,6 +47,9 @@ func (c *Cluster) Run(cfg consumer.Config, handlers ...consumer.Handler) *Member
 		}
 	})
 	m.start()
+	if cfg.Share != nil && cfg.GroupTopic != "" {
+		c.topics[cfg.Group] = append(c.topics[cfg.Group], cfg.GroupTopic)
+	}
 	for _, topic := range m.Status().Topics {
 		if !slices.Contains(c.topics[cfg.Group], topic.Name) {
 			c.topics[cfg.Group] = append(c.topics[cfg.Group], topic.Name)

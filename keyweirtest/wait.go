@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/keyweir/keyweir/internal/broker"
+	"github.com/keyweir/keyweir/internal/client"
 )
 
 // WaitCaughtUp waits until a consumer group has committed, or a share group has
@@ -49,6 +51,9 @@ func (c *Cluster) behind(ctx context.Context, group string, topics []string) err
 	positions, err := c.positions(ctx, group)
 	if err != nil {
 		return err
+	}
+	if own := client.OwnTopic(group); len(positions[own]) > 0 { // where a share group's records wait
+		topics = append(slices.Clip(topics), own)
 	}
 	for _, topic := range topics {
 		for partition, end := range c.ends(topic) {

@@ -8,11 +8,11 @@ import (
 
 // Config is a share-group member's settings. The zero value is ready to use.
 type Config struct {
-	// MaxHold is how long a record may wait for its first call, and how long it may
-	// take from then, retries included.
-	// Then its call is cancelled with [ErrHeldTooLong] and it goes back to the
-	// group. One unfinished record stops its partition for every member 2,000
-	// offsets later. Time in a dependency's outage does not count.
+	// MaxHold is how long one call may take. Then it is cancelled with
+	// [ErrHeldTooLong] and the record goes back to the group; the fourth time, the
+	// record is given up. A running call stops its partition for every member 2,000
+	// offsets later. Waits for a worker or a retry do not count against the record,
+	// nor does time in a dependency's outage.
 	// Default: 15 minutes.
 	MaxHold time.Duration
 
@@ -27,6 +27,11 @@ type Options struct {
 	Group   string
 	Topics  []string
 	Config  Config
+
+	// GroupTopic is the group's own topic, where records wait that a member has
+	// set aside. All members must name the same one. It is created if it is missing.
+	// Default: "keyweir." and the group's name.
+	GroupTopic string
 
 	// DrainTimeout is how long running calls may take to finish on a stop.
 	// Default: 10 s.

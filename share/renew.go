@@ -1,7 +1,6 @@
 package share
 
 import (
-	"context"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -19,49 +18,76 @@ func (m *Member) renew() {
 	now := time.Now()
 	elapsed := now.Sub(m.renewedAt)
 	m.renewedAt = now
-	for _, d := range m.held {
-		if d.intake.outage || d.queued { // not the record's doing
-			d.since = d.since.Add(min(elapsed, now.Sub(d.since)))
-		}
-		deadline := d.Record.AcquisitionDeadline()
-		m.settleRenewal(d)
+	for _, h := range m.held {
+		deadline := h.lock.AcquisitionDeadline()
+		m.settleRenewal(h)
 		switch {
-		case m.held[d.place()] != d:
+		case m.held[h.place()] != h:
 		case now.After(deadline):
-			m.lockLost(d)
-		case d.ctx.Err() == nil && now.Sub(d.since) > m.opts.Config.MaxHold && d.Count < m.limit:
-			m.log.Warn("giving a record back after Share.MaxHold: make its handler quicker, or raise the limit",
-				"topic", d.Record.Topic, "partition", d.Record.Partition, "offset", d.Record.Offset)
-			d.end(kgo.AckRelease, ErrHeldTooLong)
-			lifecycle.Signal(m.flush)
-		case d.renewing.IsZero() && deadline.Sub(now) < d.lock*2/3:
-			d.renewing = deadline
-			d.Record.Ack(kgo.AckRenew)
-			lifecycle.Signal(m.flush)
+			m.lockLost(h)
+		case h.renewing.IsZero() && deadline.Sub(now) < h.lockTime*2/3:
+			h.renewing = deadline
+			h.lock.Ack(kgo.AckRenew)
+			lifecycle.Signal(h.reader.flush)
 		}
+		if h.state == lent || h.state == retrying {
+			h.limitHold(now, elapsed)
+		}
+	}
+}
+
+// limitHold takes back a record that the Work has had for too long, or cannot start.
+// Only a record whose call had begun is blamed.
+func (h *held) limitHold(now time.Time, elapsed time.Duration) {
+	m := h.m
+	if h.intake.outage { // not the record's doing
+		h.since = h.since.Add(min(elapsed, now.Sub(h.since)))
+	}
+	overdue := now.Sub(h.since) > m.opts.Config.MaxHold
+	if !h.begun {
+		paused := h.state == lent && now.Sub(h.intake.lastCapacity) >= longWait
+		if (overdue || paused) && h.canCopy(now) {
+			h.setAside(ErrSetAside)
+		}
+		return
+	}
+	if !overdue || h.onLastDelivery() && !h.canCopy(now) {
+		return
+	}
+	m.log.Warn("giving a record back after Share.MaxHold: make its handler quicker, or raise the limit",
+		"topic", h.record.Topic, "partition", h.record.Partition, "offset", h.record.Offset)
+	if h.canCopy(now) {
+		h.overruns++
+		h.tries.Failed++
+		h.setAside(ErrHeldTooLong)
+	} else {
+		h.end(kgo.AckRelease, ErrHeldTooLong)
+		lifecycle.Signal(h.reader.flush)
 	}
 }
 
 // settleRenewal notices a confirmed renewal, and sends a verdict that waited for it.
-func (m *Member) settleRenewal(d *Delivery) {
-	if d.renewing.IsZero() || !d.Record.AcquisitionDeadline().After(d.renewing) {
+func (m *Member) settleRenewal(h *held) {
+	if h.renewing.IsZero() || !h.lock.AcquisitionDeadline().After(h.renewing) {
 		return
 	}
 	m.counts.renewals.Add(1)
-	if d.renewing = (time.Time{}); d.verdict != 0 {
-		d.forget()
+	if h.renewing = (time.Time{}); h.verdict != 0 {
+		h.forget()
 	}
 }
 
 // lockLost sends no verdict, since one for a lost record fails all those sent with it.
-func (m *Member) lockLost(d *Delivery) {
+func (m *Member) lockLost(h *held) {
 	m.counts.locksLost.Add(1)
+	m.lastTrouble.Store(time.Now().UnixNano())
 	m.ackLog.Do(func() {
-		m.log.Warn("a record's lock was lost, and it will be delivered again", "topic", d.Record.Topic, "partition", d.Record.Partition, "offset", d.Record.Offset)
+		m.log.Warn("a record's lock was lost, and it will be delivered again",
+			"topic", h.record.Topic, "partition", h.record.Partition, "offset", h.record.Offset)
 	})
-	d.end(0, ErrLockLost)
-	d.verdict = 0
-	d.forget()
+	h.end(0, ErrLockLost)
+	h.verdict = 0
+	h.forget()
 }
 
 // onAcks is the only place where a failed acknowledgement shows, and it does not
@@ -73,31 +99,18 @@ func (m *Member) onAcks(_ *kgo.Client, results kgo.ShareAckResults) {
 			continue
 		}
 		m.counts.ackFailures.Add(1)
+		m.lastTrouble.Store(time.Now().UnixNano())
 		m.ackLog.Do(func() {
 			m.log.Warn("an acknowledgement failed, so finished records may be delivered again",
 				"topic", result.Topic, "partition", result.Partition, "error", result.Err)
 		})
 		m.mu.Lock()
-		for _, d := range m.held {
-			m.settleRenewal(d)
-			if d.Record.Topic == result.Topic && d.Record.Partition == result.Partition && !d.renewing.IsZero() {
-				m.lockLost(d)
+		for _, h := range m.held {
+			m.settleRenewal(h)
+			if h.lock.Topic == result.Topic && h.lock.Partition == result.Partition && !h.renewing.IsZero() {
+				m.lockLost(h)
 			}
 		}
 		m.mu.Unlock()
-	}
-}
-
-func (m *Member) flushWhenAsked() {
-	for {
-		select {
-		case <-m.life.Done():
-			return
-		case <-m.flush:
-			// Only the nudge matters: waiting for one broker would hold up the others.
-			ctx, cancel := context.WithTimeout(m.life, time.Millisecond)
-			_ = m.cl.FlushAcks(ctx)
-			cancel()
-		}
 	}
 }

@@ -1,12 +1,10 @@
 package share
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -25,45 +23,55 @@ const (
 	renewSetting     = "share.renew.acknowledge.enable"
 )
 
-// prepare checks the brokers and the group, and returns how many brokers there are.
-func (m *Member) prepare(ctx context.Context) (brokers int, err error) {
+// prepare checks the brokers and the group.
+func (m *Member) prepare(ctx context.Context) error {
 	admin, err := client.New(m.opts.Cluster, []kgo.Opt{kgo.FetchMaxWait(fetchWait)})
 	if err != nil {
-		return 0, err
+		return err
 	}
 	defer admin.Close()
 	if m.fetchWait, _ = admin.OptValue(kgo.FetchMaxWait).(time.Duration); m.fetchWait > maxFetchWait {
-		return 0, fmt.Errorf("kgo.FetchMaxWait in Cluster.Options is %v: want at most %v in a share group, where renewals wait behind it", m.fetchWait, maxFetchWait)
+		return fmt.Errorf("kgo.FetchMaxWait in Cluster.Options is %v: want at most %v in a share group, where renewals wait behind it",
+			m.fetchWait, maxFetchWait)
 	}
-	if _, err := client.Check(ctx, admin, m.opts.Topics...); err != nil {
-		return 0, err
+	m.clientLog, _ = admin.OptValue(kgo.WithLogger).(kgo.Logger)
+	topics, err := client.Check(ctx, admin, m.opts.Topics...)
+	if err != nil {
+		return err
+	}
+	for _, topic := range topics {
+		m.partitions += topic.Partitions
 	}
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
 	if err := checkBrokers(ctx, admin); err != nil {
-		return 0, err
+		return err
 	}
 	exists, err := m.groupExists(ctx, admin)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	settings, err := client.Settings(ctx, admin, kmsg.ConfigResourceTypeGroupConfig, m.opts.Group)
 	if errors.Is(err, kerr.GroupAuthorizationFailed) {
-		return 0, fmt.Errorf("cannot read the settings of group %q, which decide whether records are skipped; have an administrator run: "+
-			"kafka-acls.sh --bootstrap-server BROKER --add --allow-principal User:LOGIN --operation DescribeConfigs --group %s: %w", m.opts.Group, client.ShellWord(m.opts.Group), err)
+		return fmt.Errorf("cannot read the settings of group %q, which decide whether records are skipped; have an administrator run: "+
+			"kafka-acls.sh --bootstrap-server BROKER --add --allow-principal User:LOGIN --operation DescribeConfigs --group %s: %w",
+			m.opts.Group, client.ShellWord(m.opts.Group), err)
 	} else if err != nil {
-		return 0, fmt.Errorf("reading the settings of group %q: %w", m.opts.Group, err)
+		return fmt.Errorf("reading the settings of group %q: %w", m.opts.Group, err)
 	}
 	if settings[renewSetting].Value == "false" {
-		return 0, fmt.Errorf("group %q forbids renewing locks, so slow records would use up their deliveries; run: %s", m.opts.Group, m.alterCommand(renewSetting+"=true"))
+		return fmt.Errorf("group %q forbids renewing locks, so slow records would use up their deliveries; run: %s",
+			m.opts.Group, m.alterCommand(renewSetting+"=true"))
 	}
-	if m.limit, err = m.deliveryLimit(ctx, admin, settings); err != nil {
-		return 0, err
+	if m.limits, err = m.readLimits(ctx, admin, settings); err != nil {
+		return err
 	}
-	if m.limit < 4 {
-		m.log.Warn("with so few deliveries, a restart or two makes dead letters of healthy records: raise the delivery count limit to 5 or more", "limit", m.limit)
+	if m.limits.deliveries < 4 {
+		m.log.Warn("with so few deliveries, a record has none to spare if a second crash comes before it is copied: "+
+			"raise the delivery count limit to 5 or more", "limit", m.limits.deliveries)
 	}
-	return max(1, len(admin.DiscoveredBrokers())), m.configure(ctx, admin, settings, exists)
+	m.brokers = max(1, len(admin.DiscoveredBrokers()))
+	return m.configure(ctx, admin, settings, exists)
 }
 
 func checkBrokers(ctx context.Context, admin *kgo.Client) error {
@@ -81,7 +89,8 @@ func checkBrokers(ctx context.Context, admin *kgo.Client) error {
 	if !slices.ContainsFunc(resp.FinalizedFeatures, func(f kmsg.ApiVersionsResponseFinalizedFeature) bool {
 		return f.Name == "share.version" && f.MaxVersionLevel >= 1
 	}) {
-		return errors.New("share groups are turned off on the brokers; run: kafka-features.sh --bootstrap-server BROKER upgrade --feature share.version=1")
+		return errors.New("share groups are turned off on the brokers; run: " +
+			"kafka-features.sh --bootstrap-server BROKER upgrade --feature share.version=1")
 	}
 	return nil
 }
@@ -105,7 +114,8 @@ func (m *Member) groupExists(ctx context.Context, admin *kgo.Client) (bool, erro
 	}
 	i := slices.IndexFunc(resp.Groups, func(g kmsg.ListGroupsResponseGroup) bool { return g.Group == m.opts.Group })
 	if i >= 0 && !strings.EqualFold(resp.Groups[i].GroupType, "share") {
-		return false, fmt.Errorf("group %q is a %s group, not a share group: use another Group, or leave Share unset", m.opts.Group, resp.Groups[i].GroupType)
+		return false, fmt.Errorf("group %q is a %s group, not a share group: use another Group, or leave Share unset",
+			m.opts.Group, resp.Groups[i].GroupType)
 	}
 	return i >= 0, nil
 }
@@ -121,25 +131,6 @@ func (m *Member) coordinator(ctx context.Context, admin *kgo.Client) (*kgo.Broke
 	return admin.Broker(int(found.NodeID)), nil
 }
 
-func (m *Member) deliveryLimit(ctx context.Context, admin *kgo.Client, group map[string]client.Setting) (int, error) {
-	if limit, _ := strconv.Atoi(group["share.delivery.count.limit"].Value); limit > 0 { // Kafka 4.3 on
-		return min(limit, cmp.Or(m.opts.Config.DeliveryLimit, limit)), nil
-	}
-	var err error
-	for _, broker := range brokerIDs(ctx, admin) {
-		var settings map[string]client.Setting
-		settings, err = client.Settings(ctx, admin, kmsg.ConfigResourceTypeBroker, strconv.Itoa(int(broker)))
-		if limit, _ := strconv.Atoi(settings["group.share.delivery.count.limit"].Value); limit > 0 {
-			return min(limit, cmp.Or(m.opts.Config.DeliveryLimit, limit)), nil
-		}
-	}
-	if m.opts.Config.DeliveryLimit > 0 {
-		return m.opts.Config.DeliveryLimit, nil
-	}
-	return 0, errors.Join(errors.New("cannot read the brokers' group.share.delivery.count.limit, past which they discard a record: "+
-		"set Share.DeliveryLimit to it, or grant this login DescribeConfigs on the cluster"), err)
-}
-
 func brokerIDs(ctx context.Context, admin *kgo.Client) []int32 {
 	brokers, _ := kadm.NewClient(admin).ListBrokers(ctx) // with none, the caller reports what it could not read
 	return brokers.NodeIDs()
@@ -152,6 +143,7 @@ func (m *Member) configure(ctx context.Context, admin *kgo.Client, settings map[
 	if m.opts.Latest {
 		want[startSetting] = "latest"
 	}
+	m.startsAtEarliest = want[startSetting] == "earliest"
 	change := kmsg.IncrementalAlterConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: m.opts.Group}
 	var pairs []string
 	for _, name := range []string{startSetting, isolationSetting} {
@@ -159,6 +151,9 @@ func (m *Member) configure(ctx context.Context, admin *kgo.Client, settings map[
 		switch {
 		case now.Value == value:
 		case exists || now.Own:
+			if name == startSetting {
+				m.startsAtEarliest = now.Value == "earliest"
+			}
 			m.log.Warn("keeping the group's own setting, which may skip old records or deliver aborted ones; to change it, run: "+
 				m.alterCommand(name+"="+value), "setting", name, "value", now.Value)
 		default:

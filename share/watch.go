@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -24,15 +25,15 @@ func (m *Member) watch() {
 	look := func() {
 		ctx, cancel := context.WithTimeout(m.life, 10*time.Second)
 		defer cancel()
-		found, err := client.Look(ctx, m.cl, m.opts.Topics...)
+		found, err := client.Look(ctx, m.source.cl, m.opts.Topics...)
 		if err != nil && m.life.Err() == nil {
 			m.fetchLog.Do(func() { m.log.Error("cannot consume; trying again", "error", err) })
 		}
 		for name, now := range found {
 			if before, ok := known[name]; ok && now.Replaces(before) {
 				m.log.Error("the topic was deleted and created again: reading the new one", "topic", name)
-				m.cl.PurgeTopicsFromClient(name)
-				m.cl.AddConsumeTopics(name)
+				m.source.cl.PurgeTopicsFromClient(name)
+				m.source.cl.AddConsumeTopics(name)
 			}
 			known[name] = now.Or(known[name])
 		}
@@ -46,7 +47,7 @@ func (m *Member) watch() {
 // checkPermissions stops a member that starts without Read on its group or its
 // topics. A refusal after this is logged and waited out.
 func (m *Member) checkPermissions(topics map[string]client.Topic) {
-	if err := client.CheckRead(m.run.Stopping, m.cl, topics); err != nil {
+	if err := client.CheckRead(m.run.Stopping, m.source.cl, topics); err != nil {
 		m.run.Fail(err)
 		return
 	}
@@ -55,7 +56,7 @@ func (m *Member) checkPermissions(topics map[string]client.Topic) {
 	// A heartbeat from a member that never joined changes nothing, and brokers
 	// check the permission before they look for the member.
 	req := kmsg.ShareGroupHeartbeatRequest{GroupID: m.opts.Group, MemberID: "keyweir-permission-check", MemberEpoch: 1}
-	resp, err := req.RequestWith(ctx, m.cl)
+	resp, err := req.RequestWith(ctx, m.source.cl)
 	if err == nil {
 		err = kerr.ErrorForCode(resp.ErrorCode)
 	}
@@ -64,35 +65,40 @@ func (m *Member) checkPermissions(topics map[string]client.Topic) {
 	}
 }
 
-// followLimit keeps the last known limit if the brokers do not say.
+// followLimit keeps the last known limits if the brokers do not say.
 func (m *Member) followLimit(ctx context.Context) {
-	settings, err := client.Settings(ctx, m.cl, kmsg.ConfigResourceTypeGroupConfig, m.opts.Group)
+	settings, err := client.Settings(ctx, m.source.cl, kmsg.ConfigResourceTypeGroupConfig, m.opts.Group)
 	if err != nil {
 		return
 	}
-	if limit, err := m.deliveryLimit(ctx, m.cl, settings); err == nil {
+	if limits, err := m.readLimits(ctx, m.source.cl, settings); err == nil {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		m.limit = limit
+		m.limits = limits
 	}
 }
 
-func (m *Member) fetchFailed(e kgo.FetchError) {
-	m.mu.Lock()
-	starting := !m.worked && m.lastFetch.Load() == nil
-	m.mu.Unlock()
+func (rd *reader) fetchFailed(e kgo.FetchError) {
+	m := rd.m
+	starting := !rd.ofCopies && rd.lastFetch.Load() == nil
 	switch err := e.Err; {
-	case errors.Is(err, context.Canceled), errors.Is(err, kgo.ErrClientClosed), m.run.Stopping.Err() != nil:
+	case errors.Is(err, context.Canceled), errors.Is(err, kgo.ErrClientClosed), m.stopping():
 	case starting && errors.Is(err, kerr.GroupMaxSizeReached):
 		m.run.Fail(fmt.Errorf("group %q is full: run fewer members with more Concurrency, or raise group.share.max.size: %w", m.opts.Group, err))
-	case e.Topic != "" && (errors.Is(err, kerr.CorruptMessage) || !errors.As(err, new(*kerr.Error))):
-		// franz-go releases what it cannot decode, and the next fetches would use up
-		// the deliveries of the healthy records behind it in milliseconds.
-		m.run.Fail(fmt.Errorf("cannot decode a batch of topic %q partition %d: move the group past it with kafka-share-groups.sh --reset-offsets before restarting: %w", e.Topic, e.Partition, err))
-		m.reflow()
+	case e.Topic != "" && isDecodeError(err):
+		m.stopAtUnreadable(partition{e.Topic, e.Partition}, err)
 	default:
 		m.fetchLog.Do(func() {
 			m.log.Error("cannot fetch; trying again", "topic", e.Topic, "partition", e.Partition, "error", err)
 		})
 	}
+}
+
+// isDecodeError tells by elimination, because franz-go passes on whatever a
+// decompressor returns, and does not export its error for incomplete metadata.
+func isDecodeError(err error) bool {
+	if errors.As(err, new(*kerr.Error)) {
+		return errors.Is(err, kerr.CorruptMessage)
+	}
+	return !strings.Contains(err.Error(), "metadata update is missing a partition")
 }

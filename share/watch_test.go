@@ -42,9 +42,10 @@ func TestMemberFollowsAChangedDeliveryLimit(t *testing.T) {
 		{"the broker's cannot be read", limits{"0", ""}, 0, 5},
 	} {
 		current.Store(&c.limits)
-		m := &Member{cl: cluster.Client, limit: 5, opts: Options{Group: "group", Config: Config{DeliveryLimit: c.configured}}}
-		if m.followLimit(testkafka.Context(t)); m.limit != c.want {
-			t.Errorf("%s: the limit is %d, want %d", c.name, m.limit, c.want)
+		m := &Member{source: &reader{cl: cluster.Client}, opts: Options{Group: "group", Config: Config{DeliveryLimit: c.configured}}}
+		m.limits.deliveries = 5
+		if m.followLimit(testkafka.Context(t)); m.limits.deliveries != c.want {
+			t.Errorf("%s: the limit is %d, want %d", c.name, m.limits.deliveries, c.want)
 		}
 	}
 }

@@ -11,8 +11,10 @@ type Work interface {
 	// Add takes a record. It must not block, and is called from several goroutines.
 	Add(d *Delivery)
 
-	// Rescue puts a record that is on its last delivery somewhere safe. It is
-	// called until it returns nil, and then the record is accepted.
+	// Rescue puts a record that gets no further call somewhere safe; the delivery's
+	// Reason says why. It is called until it returns nil, and then the record is
+	// accepted. If the reason is [ErrLastDelivery] the record may be healthy, and a
+	// Work with no safe place can return that error to be given the record to run.
 	Rescue(ctx context.Context, d *Delivery) error
 
 	// Drain starts nothing more and waits for what is running. When ctx ends it

@@ -112,6 +112,9 @@ func settleTickets(call *sched.Call, results []sched.Result) {
 			r.Ticket.Settle(sched.Result{Action: sched.Done})
 		} else if results[i].Action != sched.Again {
 			r.Ticket.Settle(results[i])
+			if takenBack(r) { // so that it does not take up memory until its wait is over
+				results[i] = sched.Result{Action: sched.Done}
+			}
 		}
 	}
 }

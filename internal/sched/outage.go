@@ -49,10 +49,30 @@ func (rt *Route) probeIsDue() bool {
 
 func (rt *Route) noteStart(call *Call) {
 	h := &rt.health
-	call.successes, call.Outage = h.successes, h.state != healthy
+	call.successes, call.Outage = h.successes, h.hasEvidence()
 	if h.state == down || h.state == failing && call.lane == retry {
 		call.probe = true
 		h.spaceProbes(rt)
+	}
+}
+
+// hasEvidence also holds while an outage has no record left to test it.
+func (h *health) hasEvidence() bool { return h.state != healthy || len(h.failures) >= OutageEvidence }
+
+// InOutage reports whether a failure would now be put down to an outage.
+func (rt *Route) InOutage() bool {
+	rt.s.mu.Lock()
+	defer rt.s.mu.Unlock()
+	return rt.health.hasEvidence()
+}
+
+// InheritOutage takes over the evidence of an earlier process, unless a call has
+// succeeded here. It is for a source whose records keep their counts in a restart.
+func (rt *Route) InheritOutage() {
+	rt.s.mu.Lock()
+	defer rt.s.mu.Unlock()
+	for h := &rt.health; h.successes == 0 && len(h.failures) < OutageEvidence; {
+		h.failures = append(h.failures, witness{})
 	}
 }
 

@@ -1,0 +1,58 @@
+package share
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// maxOverruns is how many of a record's calls may outlast Config.MaxHold.
+const maxOverruns = 4
+
+// givenUp returns why the record is to get no further call, or nil.
+func (h *held) givenUp() error {
+	switch {
+	case h.stage >= guilty:
+		return ErrEndsProcess
+	case h.overruns >= maxOverruns:
+		return ErrHeldTooLong
+	case h.onLastDelivery() && !h.hopesForCopy() && !h.unrescued:
+		return ErrLastDelivery
+	}
+	return nil
+}
+
+// rescue gives the record to Work.Rescue until that succeeds.
+func (h *held) rescue(reason error) {
+	m, d := h.m, h.lend(rescuing, reason)
+	go func() { // the stop waits for it by its state, since the Work may ignore the context
+		ctx, cancel := context.WithCancel(d.ctx)
+		defer cancel()
+		defer context.AfterFunc(m.run.StoreEnd, cancel)()
+		waits := backoff.NewExponentialBackOff(backoff.WithMaxInterval(10*time.Second), backoff.WithMaxElapsedTime(0))
+		err := backoff.Retry(func() error {
+			err := m.work.Rescue(ctx, d)
+			if errors.Is(err, ErrLastDelivery) && errors.Is(reason, ErrLastDelivery) {
+				return backoff.Permanent(err)
+			}
+			d.change(func(h *held) { h.rescueErr = err })
+			return err
+		}, backoff.WithContext(waits, ctx))
+		d.change(func(h *held) {
+			switch {
+			case err == nil:
+				h.end(kgo.AckAccept, context.Canceled)
+			case errors.Is(err, ErrLastDelivery):
+				r := h.record
+				m.log.Warn("a record is on its last delivery: if that ends unfinished, the broker will not deliver it again",
+					"topic", r.Topic, "partition", r.Partition, "offset", r.Offset)
+				h.takeBack(err)
+				h.unrescued, h.stage = true, max(h.stage, amongOthers)
+				h.become(parked)
+			}
+		})
+	}()
+}
