@@ -96,6 +96,13 @@ func (s *session) takeOn(ctx context.Context, offsets map[string]map[int32]kgo.O
 		return nil, err
 	}
 	starts := s.plan(ctx, added, commits)
+	// A stop or the next rebalance may have cut short the read of a whole checkpoint.
+	// After an error, franz-go comes back with the partitions that are still ours.
+	if s.ending.Err() != nil {
+		return nil, nil
+	} else if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
 
 	event := Event{Partitions: added, Offsets: map[Partition]int64{}, Elapsed: s.beginRound()}
 	for p, start := range starts {
@@ -184,6 +191,8 @@ func (s *session) plan(ctx context.Context, added []Partition, commits map[Parti
 			st.done = done
 			if whole, err := s.readWhole(reading, done); err == nil {
 				st.done = whole
+			} else if ctx.Err() != nil {
+				return nil
 			} else if s.transactions != nil {
 				st.done, st.unreadable = nil, done
 				s.log.Error("cannot consume; trying again", "error", unreadableError(p, err))

@@ -2,8 +2,10 @@ package rebalance_test
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -58,17 +60,23 @@ func (g *group) ownCrowd(horizon int64, until func() bool) *rebalance.Checkpoint
 	return <-work.inherited
 }
 
-func TestFailedWriteKeepsTheWholeCheckpointOfAnEarlierOwner(t *testing.T) {
-	t.Parallel()
-	g := newGroup(t, testkafka.Fake(t), rebalance.KIP848)
+// newCrowdGroup returns a group whose first owner has left a whole checkpoint in its own topic.
+func newCrowdGroup(t *testing.T, protocol rebalance.Protocol) *group {
+	g := newGroup(t, testkafka.Fake(t), protocol)
 	records := make([]*kgo.Record, 2*crowdKeys)
 	for i := range records {
 		records[i] = &kgo.Record{Topic: g.topic}
 	}
 	g.Produce(records...)
-	now := func() bool { return true }
-	g.ownCrowd(crowdKeys+100, now)
+	g.ownCrowd(crowdKeys+100, always)
+	return g
+}
 
+func always() bool { return true }
+
+func TestFailedWriteKeepsTheWholeCheckpointOfAnEarlierOwner(t *testing.T) {
+	t.Parallel()
+	g := newCrowdGroup(t, rebalance.KIP848)
 	var refusals atomic.Int64
 	g.Fake.ControlKey(kmsg.Produce.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
 		g.Fake.KeepControl()
@@ -80,7 +88,49 @@ func TestFailedWriteKeepsTheWholeCheckpointOfAnEarlierOwner(t *testing.T) {
 	})
 	g.ownCrowd(crowdKeys+200, func() bool { return refusals.Load() > 0 })
 
-	if got := g.ownCrowd(crowdKeys+200, now); got.Horizon != crowdKeys+100 || len(got.Keys) != crowdKeys {
+	if got := g.ownCrowd(crowdKeys+200, always); got.Horizon != crowdKeys+100 || len(got.Keys) != crowdKeys {
 		t.Errorf("the third owner inherited %d keys below offset %d, want the first one's checkpoint", len(got.Keys), got.Horizon)
+	}
+}
+
+func TestRebalanceDuringTheReadOfAWholeCheckpointDoesNotShortenIt(t *testing.T) {
+	t.Parallel()
+	g := newCrowdGroup(t, rebalance.Classic)
+	g.opts.Config.HeartbeatInterval = 50 * time.Millisecond
+	reading, release := make(chan struct{}), make(chan struct{})
+	var held atomic.Bool
+	consumed := g.identity().ID
+	g.Fake.ControlKey(kmsg.Fetch.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		if topics := req.(*kmsg.FetchRequest).Topics; len(topics) == 0 || topics[0].TopicID == consumed || held.Swap(true) { // a poll, or a later read
+			return nil, nil, false
+		}
+		close(reading)
+		g.Fake.SleepControl(func() { <-release })
+		return nil, nil, false
+	})
+	defer close(release)
+
+	ctx, cancel := context.WithCancel(testkafka.Context(t))
+	var members sync.WaitGroup
+	defer members.Wait()
+	defer cancel()
+	work := &crowdWork{crowdKeys + 100, make(chan *rebalance.Checkpoint, 10)}
+	join := func() {
+		member, err := rebalance.NewMember(g.opts)
+		if err != nil {
+			t.Fatal(err)
+		}
+		members.Go(func() { _ = member.Run(ctx, work) })
+	}
+	join()
+	<-reading
+	join()
+	select {
+	case got := <-work.inherited:
+		if len(got.Keys) != crowdKeys {
+			t.Errorf("the next owner inherited %d keys below offset %d", len(got.Keys), got.Horizon)
+		}
+	case <-ctx.Done():
+		t.Fatal("nobody took the partition on")
 	}
 }
