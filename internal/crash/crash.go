@@ -23,7 +23,7 @@ import (
 //
 //	normal     -> closely     it takes on a partition whose last owner died
 //	any        -> oneAtATime  it takes on one whose last two owners died
-//	oneAtATime -> closely     the suspects have run, or no call has come for a while
+//	oneAtATime -> closely     the suspects have run or their commits have taken too long, or no call has come for a while
 //	closely    -> normal      that while has passed, and its calls have returned
 type mode int
 
@@ -41,6 +41,9 @@ const (
 	// mostSuspects bounds how long a member runs one record at a time. If the
 	// culprit is further on, it takes more crashes to get there.
 	mostSuspects = 2000
+	// mostCommitTime bounds it too, where commits are slow, as transactions are. Two
+	// network faults look like two crashes, and must not hold a healthy member for minutes.
+	mostCommitTime = 10 * time.Second
 )
 
 // Config connects a [Watch] to its member.
@@ -65,11 +68,12 @@ type Watch struct {
 	parts    map[sched.Name]*partition
 	unmarked int // partitions
 	mode     mode
-	until    time.Time // when the mode may end
-	suspects int64     // records still to run one at a time
-	allowed  int       // records that may start before the next commit
-	running  int       // records in calls that started before until
-	largest  int       // batch
+	until    time.Time     // when the mode may end
+	suspects int64         // records still to run one at a time
+	spent    time.Duration // on their commits
+	allowed  int           // records that may start before the next commit
+	running  int           // records in calls that started before until
+	largest  int           // batch
 
 	commits, stored int       // the last one begun, and the last one confirmed
 	failedAt        time.Time // of the last that failed
@@ -103,6 +107,7 @@ func (w *Watch) Open(name sched.Name, note []byte) {
 	}
 	if p.crashes >= 2 {
 		w.suspects = max(w.suspects, min(max(p.suspects, int64(w.cfg.Round)), mostSuspects))
+		w.spent = 0
 		w.setMode(oneAtATime)
 	} else if p.crashes == 1 {
 		w.setMode(max(w.mode, closely))
@@ -121,7 +126,8 @@ func (w *Watch) setMode(m mode) {
 func (w *Watch) advance() {
 	switch {
 	case w.mode == normal || w.running > 0:
-	case w.mode == oneAtATime && (w.suspects <= 0 || time.Now().After(w.until)):
+	case w.mode == oneAtATime && (w.suspects <= 0 || w.spent >= mostCommitTime || time.Now().After(w.until)):
+		w.suspects = 0
 		w.setMode(closely)
 	case time.Now().After(w.until):
 		w.setMode(normal)
@@ -210,7 +216,8 @@ func (w *Watch) Enter(call *sched.Call) (leave func(), ok bool) {
 	defer w.mu.Unlock()
 	w.advance()
 	if w.mode == oneAtATime && len(call.Records) == 1 {
-		return w.enterAlone(call)
+		r := call.Records[0]
+		return w.enterAlone(call.Context, r.Partition().Name, r.Offset)
 	}
 	unmarked := func(r *sched.Record) bool {
 		p := w.parts[r.Partition().Name]
@@ -235,15 +242,19 @@ func (w *Watch) Enter(call *sched.Call) (leave func(), ok bool) {
 	}, true
 }
 
-func (w *Watch) enterAlone(call *sched.Call) (leave func(), ok bool) {
-	r := call.Records[0]
-	p := w.parts[r.Partition().Name]
-	if p == nil || p.blames(r.Offset) {
+func (w *Watch) enterAlone(ctx context.Context, name sched.Name, offset int64) (leave func(), ok bool) {
+	p := w.parts[name]
+	if p == nil || p.blames(offset) {
 		return nil, p != nil
 	}
+	commit := func() bool {
+		began := time.Now()
+		defer func() { w.spent += time.Since(began) }()
+		return w.commit(ctx)
+	}
 	w.running++
-	p.alone = r.Offset + 1
-	if !w.commit(call.Context) {
+	p.alone = offset + 1
+	if !commit() {
 		w.running--
 		p.alone = 0
 		return nil, false
@@ -251,9 +262,9 @@ func (w *Watch) enterAlone(call *sched.Call) (leave func(), ok bool) {
 	return func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		p.alone, p.deaths = 0, slices.DeleteFunc(p.deaths, func(offset int64) bool { return offset == r.Offset })
+		p.alone, p.deaths = 0, slices.DeleteFunc(p.deaths, func(death int64) bool { return death == offset })
 		// If the record is still unfinished, a death from now on must not count against it.
-		w.commit(call.Context)
+		commit()
 		w.running--
 		w.suspects--
 		w.until = time.Now().Add(watchFor)
