@@ -168,22 +168,33 @@ type member struct {
 // the test has asked for its result.
 func (w *world) start(cfg consumer.Config, handlers ...consumer.Handler) *member {
 	w.t.Helper()
+	m := w.prepare(cfg, handlers...)
+	m.run()
+	return m
+}
+
+// prepare is start without the run.
+func (w *world) prepare(cfg consumer.Config, handlers ...consumer.Handler) *member {
+	w.t.Helper()
 	c, err := consumer.New(cfg, handlers...)
 	if err != nil {
 		w.t.Fatal(err)
 	}
-	ctx, cancel := context.WithCancel(context.Background())
-	m := &member{Consumer: c, t: w.t, cancel: cancel, ended: make(chan struct{})}
+	return &member{Consumer: c, t: w.t, ended: make(chan struct{})}
+}
+
+func (m *member) run() {
+	var ctx context.Context
+	ctx, m.cancel = context.WithCancel(context.Background())
 	go func() {
 		defer close(m.ended)
-		m.err = c.Run(ctx)
+		m.err = m.Run(ctx)
 	}()
-	w.t.Cleanup(func() {
+	m.t.Cleanup(func() {
 		if !m.seen {
 			m.stop()
 		}
 	})
-	return m
 }
 
 // result waits for Run to return.
@@ -365,6 +376,17 @@ func (w *world) awaitHorizon(topic string, partition int, horizon int64) {
 	})
 }
 
+// wantPointer returns where partition 0's commit says that its whole checkpoint is.
+func (w *world) wantPointer(topic string) checkpoint.Pointer {
+	w.t.Helper()
+	offset, metadata := w.committed(topic, 0)
+	done, _ := checkpoint.Decode(metadata, offset)
+	if done == nil || done.Notes == nil || done.Notes.Whole.Sum == 0 {
+		w.t.Fatalf("the commit at %d, with %d bytes of metadata, points to no whole checkpoint", offset, len(metadata))
+	}
+	return done.Notes.Whole
+}
+
 func raw(topic string, fn func(context.Context, message) error) consumer.Handler {
 	return consumer.Handle(keyweir.RawTopic(topic), fn)
 }
@@ -412,6 +434,17 @@ func (j *journal) handle(topic string, fn func(context.Context, message) error) 
 		}
 		j.note(m)
 		return nil
+	})
+}
+
+// handleBatches is handle for batches, which succeed or fail whole.
+func (j *journal) handleBatches(topic string, limits consumer.Batch, fn func([]message) error) consumer.Handler {
+	return consumer.HandleBatch(keyweir.RawTopic(topic), limits, func(_ context.Context, batch []message) error {
+		err := fn(batch)
+		if err == nil {
+			j.note(batch...)
+		}
+		return err
 	})
 }
 

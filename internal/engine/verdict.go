@@ -110,7 +110,12 @@ func (v *verdict) judge(i int, err error, alone bool) sched.Result {
 		}
 	}
 	wait, asked := askedWait(err)
-	if !asked {
+	switch {
+	case asked:
+	case v.call.Outage && !v.call.Probe && !policy.CountInOutages:
+		// Neither attempts nor probes pace a record that gets a try after each of others' successes.
+		wait = policy.wait(tries.Failed - 1)
+	default:
 		// The waits that failed batches cost it say nothing of the record itself.
 		wait = policy.wait(max(tries.Blamed, 1) - 1)
 	}

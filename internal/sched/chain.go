@@ -57,7 +57,8 @@ type chain struct {
 	tries     Tries
 	writtenAt int64
 
-	holder    int32 // 1 plus its index in Partition.holders, or 0
+	successes uint32 // the route's, when its last try started
+	holder    int32  // 1 plus its index in Partition.holders, or 0
 	state     chainState
 	delay     delay
 	sweep     sweepState

@@ -110,8 +110,9 @@ func (p *Partition) Close() {
 	if p.keys > 0 {
 		forget(&s.due, p)
 		rt.unsorted.forget(p)
-		rt.lanes[catchUp].queue.forget(p)
-		rt.lanes[retry].queue.forget(p)
+		for kind := range rt.lanes {
+			rt.lanes[kind].queue.forget(p)
+		}
 	}
 	for p.keys > 0 {
 		p.uncount()

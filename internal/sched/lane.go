@@ -2,12 +2,13 @@ package sched
 
 import (
 	"cmp"
+	"math/rand/v2"
 	"slices"
 	"time"
 )
 
-// laneKind sorts a route's ready chains by how new their work is. The last two
-// lanes hold old work. While fresh work waits, they get a quarter of the route's
+// laneKind sorts a route's ready chains by how new their work is. All but the first
+// lane hold old work. While fresh work waits, they get a quarter of the route's
 // calls and workers at most.
 type laneKind uint8
 
@@ -15,6 +16,11 @@ const (
 	fresh   laneKind = iota // records on their first way through
 	catchUp                 // records that were deferred, or read back by a sweep
 	retry                   // records that have failed
+	// probes has those that have failed since the last success, while the route is failing.
+	// Only they are paced. So each success gives every waiting record another try, and
+	// keys that never succeed cannot pass for an outage that keeps the others waiting.
+	probes
+	laneKinds
 )
 
 type lane struct {
@@ -26,7 +32,9 @@ type lane struct {
 
 func (l *lane) hasWork() bool { return len(l.queue) > 0 || l.forming != nil || len(l.tenants) > 0 }
 
-func (rt *Route) hasOldWork() bool { return rt.lanes[catchUp].hasWork() || rt.lanes[retry].hasWork() }
+func (rt *Route) hasOldWork() bool { return rt.lanes[catchUp].hasWork() || rt.hasRetries() }
+
+func (rt *Route) hasRetries() bool { return rt.lanes[retry].hasWork() || rt.lanes[probes].hasWork() }
 
 func (rt *Route) hasWork() bool {
 	return rt.last != nil && rt.Tenants == nil || rt.lanes[fresh].hasWork() || rt.hasOldWork()
@@ -37,6 +45,8 @@ func (rt *Route) makeReady(c *chain) {
 	c.state = ready
 	kind := fresh
 	switch {
+	case rt.isPaced(c):
+		kind = probes
 	case c.delay == failed || c.head.Tries.MaxBatch > 0:
 		kind = retry
 	case c.delay == deferred || (c.parked || c.head.swept) && rt.Tenants == nil: // a tenant's turn is limit enough
@@ -100,14 +110,14 @@ func (rt *Route) nextCall() *Call {
 	return nil
 }
 
-// nextOldCall gives the two lanes of old work turns.
+// nextOldCall gives the lanes of old work turns.
 func (rt *Route) nextOldCall() *Call {
-	kinds := [2]laneKind{retry, catchUp}
-	if rt.lastOld == retry {
-		kinds = [2]laneKind{catchUp, retry}
+	kinds := [...]laneKind{probes, retry, catchUp}
+	if rt.lastOld != catchUp {
+		kinds = [...]laneKind{catchUp, probes, retry}
 	}
 	for _, kind := range kinds {
-		if !rt.lanes[kind].hasWork() || kind == retry && rt.health.state == failing && !rt.probeIsDue() {
+		if !rt.lanes[kind].hasWork() || kind == probes && rt.health.state == failing && !rt.probeIsDue() {
 			continue
 		}
 		if call := rt.gather(kind); call != nil {
@@ -132,11 +142,14 @@ func (rt *Route) gatherIn(l *lane, kind laneKind, t *tenant) *Call {
 	switch {
 	case !isNew:
 		l.forming = nil
-	case s.alone || kind == retry && rt.health.state == failing:
+	case s.alone || kind == probes:
 		// A probe has one record, since any batch might hold a bad one.
 		call = s.newCall(rt, t, kind, 1)
 	default:
 		call = s.newCall(rt, t, kind, rt.MaxRecords)
+	}
+	if kind == probes {
+		l.queue.drawProbe(rt.health.probes)
 	}
 	if kind == fresh && t == nil {
 		rt.fillFromPartitions(call)
@@ -180,6 +193,46 @@ func (rt *Route) leaveRing(p *Partition) {
 	rt.last.ringNext, p.ringNext = p.ringNext, nil
 	if p == rt.last {
 		rt.last = nil
+	}
+}
+
+// drawProbe brings the next probe to the front. In strict turns, an outage would not
+// end until each of a crowd of keys that never succeed had been a probe. So two
+// probes of three are a random record, and the latest of a random sample.
+func (q chainQueue) drawProbe(probes int32) {
+	if len(q) <= OutageEvidence || probes%3 == 1 {
+		return
+	}
+	best := rand.IntN(len(q))
+	if probes%3 == 0 {
+		for range min(len(q), 1<<rand.IntN(11)) {
+			if i := rand.IntN(len(q)); q[i].head != nil && (q[best].head == nil || q[i].head.isLaterThan(q[best].head)) {
+				best = i
+			}
+		}
+	}
+	drawn := q[best]
+	copy(q[1:], q[:best])
+	q[0] = drawn
+}
+
+func (r *Record) isLaterThan(other *Record) bool {
+	return cmp.Or(cmp.Compare(r.millis, other.millis), cmp.Compare(r.Offset, other.Offset)) > 0
+}
+
+// releaseProbes follows a success, and moves the chains of that lane on.
+func (rt *Route) releaseProbes() {
+	l := &rt.lanes[probes]
+	queue := l.queue
+	for _, t := range l.tenants {
+		queue = append(queue, t.lanes[probes].queue...)
+		t.lanes[probes].queue, t.inTurn[probes] = nil, false
+	}
+	l.queue, l.tenants = nil, nil
+	for _, c := range queue {
+		if !c.part.halted {
+			c.part.place(c)
+		}
 	}
 }
 

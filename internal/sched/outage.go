@@ -18,7 +18,7 @@ type healthState uint8
 
 const (
 	healthy healthState = iota
-	failing             // retries are paced as probes; other records get their first try
+	failing             // a record gets one try after each success, and its further tries are paced as probes
 	down                // every call is a probe
 )
 
@@ -38,6 +38,13 @@ type witness struct {
 	tenant    string
 }
 
+// isPaced reports whether the chain's next try must be a probe.
+func (rt *Route) isPaced(c *chain) bool {
+	return rt.health.state == failing && c.delay == failed && rt.triedSinceSuccess(c)
+}
+
+func (rt *Route) triedSinceSuccess(c *chain) bool { return c.successes == uint32(rt.health.successes) }
+
 // probeIsDue sets the alarm if it is not.
 func (rt *Route) probeIsDue() bool {
 	if rt.s.clock() >= rt.health.nextProbe {
@@ -49,9 +56,9 @@ func (rt *Route) probeIsDue() bool {
 
 func (rt *Route) noteStart(call *Call) {
 	h := &rt.health
-	call.successes, call.Outage = h.successes, h.hasEvidence()
-	if h.state == down || h.state == failing && call.lane == retry {
-		call.probe = true
+	call.successes, call.Outage, call.Probe = h.successes, h.hasEvidence(), false
+	if h.state == down || h.state == failing && call.lane == probes {
+		call.Probe = true
 		h.spaceProbes(rt)
 	}
 }
@@ -93,12 +100,15 @@ func (rt *Route) noteEvidence(call *Call, outcome *Outcome) {
 		if h.succeeded(); t != nil {
 			t.health.succeeded()
 		}
+		if rt.lanes[probes].hasWork() {
+			rt.releaseProbes()
+		}
 	case NoEvidence:
 		// A record that was skipped or given up has tested nothing, so the next probe need not wait.
 		if !outcome.AllDone && (len(outcome.Results) == 0 || outcome.Results[0].Action == Retry) {
 			return
 		}
-		if call.probe {
+		if call.Probe {
 			h.nextProbe = 0
 		}
 		if t != nil {

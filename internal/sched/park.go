@@ -57,9 +57,9 @@ func (p *Partition) needsRoom() bool {
 }
 
 // parkDelayed parks what a chain that has just begun to wait should not keep.
-func (p *Partition) parkDelayed(c *chain, brief bool) {
+func (p *Partition) parkDelayed(c *chain, again, brief bool) {
 	switch {
-	case p.route.health.state != healthy && len(p.sweep.resting) > 0:
+	case again && p.route.health.state != healthy && len(p.sweep.resting) > 0:
 		p.parkAfter(c, nil) // so that the keys with no record in memory get their turn as probes
 	case !c.holdsSwept() || brief && c.head.next != nil:
 		// One short wait of a key that is catching up is not worth reading its backlog again.
@@ -87,8 +87,7 @@ func (p *Partition) parkBlockedKeys() {
 func (p *Partition) parkBlocked(also func(*chain) bool) {
 	s, room := p.route.s, p.allowance()/4
 	p.unreviewed = 0
-	holders := p.holders[:0]
-	for _, c := range p.holders {
+	for _, c := range slices.Backward(p.holders) { // a key that has failed lately is the likeliest to succeed
 		switch {
 		case c.head == nil:
 		case c.state == waiting || c.state == held || also(c):
@@ -102,6 +101,9 @@ func (p *Partition) parkBlocked(also func(*chain) bool) {
 		case c.state == afterCall || s.isSlow(c) || c.state == ready && c.tenant != nil && len(c.tenant.lanes[fresh].queue) > longQueue:
 			p.parkAfter(c, c.inUse())
 		}
+	}
+	holders := p.holders[:0]
+	for _, c := range p.holders {
 		c.holder = 0
 		if c.head != nil {
 			holders = append(holders, c)

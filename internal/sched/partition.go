@@ -244,8 +244,9 @@ func (p *Partition) placeAfter(c *chain, result Result, now time.Duration) {
 // delay makes a chain wait as the result of its first record says.
 func (p *Partition) delay(c *chain, result Result, now time.Duration) {
 	s := p.route.s
-	brief := c.delay == notDelayed && result.Action != Hold && result.Wait < slowCall
-	if c.delay == notDelayed {
+	again := c.delay != notDelayed
+	brief := !again && result.Action != Hold && result.Wait < slowCall
+	if !again {
 		p.delayed++
 	}
 	c.delay = failed
@@ -268,7 +269,7 @@ func (p *Partition) delay(c *chain, result Result, now time.Duration) {
 	}
 	p.count(c)
 	p.noteHolder(c, c.bytes+c.head.segment.size())
-	p.parkDelayed(c, brief)
+	p.parkDelayed(c, again, brief)
 }
 
 // completeDone removes the finished records from the front of a chain.

@@ -45,7 +45,7 @@ type Route struct {
 
 	parts    map[Name]*Partition
 	last     *Partition // of a ring of those that may have fresh work
-	lanes    [3]lane
+	lanes    [laneKinds]lane
 	oldCalls map[oldCall]bool
 
 	tenants  map[string]*tenant

@@ -60,6 +60,10 @@ type sweep struct {
 	retrying  bool  // the pass has taken the resting keys
 	read      int64 // bytes, in this pass
 	restUntil time.Duration
+
+	// A pass is owed to keys that have had no try since the last success.
+	owed      bool
+	successes int64 // the route's, when the pass took the resting keys
 }
 
 // reserve is what a partition's sweep may have in memory.
@@ -102,6 +106,7 @@ func (p *Partition) wantSweep(c *chain) {
 		return
 	case c.delay != notDelayed:
 		c.sweep, w.resting = resting, append(w.resting, c)
+		w.owed = w.owed || !p.route.triedSinceSuccess(c)
 	case c.logFrom >= w.at:
 		c.sweep = wanted
 		w.ahead.push(c.logFrom, c)
@@ -190,9 +195,10 @@ func (p *Partition) advanceSweep() bool {
 	}
 	w.end, w.read, w.retrying = p.cursor(), 0, p.restIsOver()
 	if w.retrying {
+		w.owed, w.successes = false, p.route.health.successes
 		for _, c := range w.resting {
 			if c.sweep == resting {
-				c.sweep = wanted
+				c.sweep, w.owed = wanted, w.owed || !p.route.triedSinceSuccess(c)
 				w.ahead.push(c.logFrom, c)
 			}
 		}
@@ -208,13 +214,13 @@ func (p *Partition) advanceSweep() bool {
 	return w.skipAhead()
 }
 
-// restIsOver is false in an outage, for as long as there are other records to probe with.
+// restIsOver is false while the route is down and has other records to probe with.
 func (p *Partition) restIsOver() bool {
 	rt := p.route
 	if p.stillGathering() {
 		return false
 	}
-	return len(p.sweep.resting) > 0 && rt.s.clock() >= p.sweep.restUntil && (rt.health.state == healthy || !rt.lanes[retry].hasWork())
+	return len(p.sweep.resting) > 0 && rt.s.clock() >= p.sweep.restUntil && (rt.health.state != down || !rt.hasRetries())
 }
 
 func isWanted(e heapEntry[*chain]) bool { return e.item.sweep == wanted && e.item.logFrom == e.key }
@@ -234,9 +240,9 @@ func (p *Partition) roomInReserve() bool {
 	rt, s, w := p.route, p.route.s, &p.sweep
 	if w.bytes >= s.reserve()/2 && p.unreviewed >= s.reserve()/8 {
 		// In an outage, retries leave the reserve only at the pace of the probes,
-		// which must not hold up keys that have not failed.
-		paced := rt.health.state == failing && p.keys > p.delayed
-		p.parkBlocked(func(c *chain) bool { return paced && c.state == ready && c.delay == failed })
+		// which must not hold up keys that can run.
+		othersWait := p.keys > p.delayed || w.owed || w.successes != rt.health.successes
+		p.parkBlocked(func(c *chain) bool { return othersWait && c.state == ready && rt.isPaced(c) })
 	}
 	switch {
 	case w.bytes < s.reserve()/2:

@@ -7,7 +7,7 @@ import (
 	"unsafe"
 )
 
-// In a route with tenants, each tenant has the three lanes for itself, and a lane
+// In a route with tenants, each tenant has the lanes for itself, and a lane
 // of the route is the tenants that take turns in it. A batch has one tenant.
 
 // TenantLimits apply to each tenant. Zero means no limit.
@@ -20,10 +20,10 @@ type TenantLimits struct {
 type tenant struct {
 	name   string
 	route  *Route
-	lanes  [3]lane
-	inTurn [3]bool // it is in that lane of the route
-	users  int     // records and chains that point to it
-	keys   int     // chains
+	lanes  [laneKinds]lane
+	inTurn [laneKinds]bool // it is in that lane of the route
+	users  int             // records and chains that point to it
+	keys   int             // chains
 
 	running   int
 	notBefore time.Duration // set by its rate and by Outcome.Pause

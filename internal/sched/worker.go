@@ -11,6 +11,7 @@ type Call struct {
 	Context context.Context // ends when a record's partition is taken away
 	Records []*Record       // each chain's in order
 	Outage  bool            // the route was in an outage when the call started
+	Probe   bool            // and the call had to wait its turn to test the dependency
 
 	route  *Route
 	tenant *tenant // nil in a route without tenants
@@ -28,7 +29,6 @@ type callFacts struct {
 	bytes      int
 	maxRecords int
 	retryBatch bool // its records have a MaxBatch
-	probe      bool
 
 	started time.Duration
 	round   int // see quickCalls
@@ -175,6 +175,9 @@ func (s *Scheduler) finish(call *Call, outcome *Outcome) {
 	for _, c := range call.chains {
 		p := c.part
 		c.call, c.taken = nil, nil
+		if stops == nil || c.delay == notDelayed || len(call.Records) == 1 || stops[c].Tries.MaxBatch == 0 {
+			c.successes = uint32(call.successes) // the halves of a batch are all one try
+		}
 		switch {
 		case p.closed:
 			p.oldCallEnded(c)
