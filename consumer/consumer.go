@@ -82,7 +82,7 @@ func build(cfg Config, handlers []Handler) (_ *Consumer, err error) {
 		routes:  map[string]*engine.Route{}, skew: map[string]*telemetry.Sustained{},
 	}
 	c.engine, err = engine.New(engine.Config{
-		Cluster: cfg.Cluster, Group: cfg.Group, Concurrency: cfg.Concurrency, BufferBytes: cfg.BufferBytes,
+		Cluster: cfg.Cluster, Group: cfg.Group, Shared: cfg.Share != nil, Concurrency: cfg.Concurrency, BufferBytes: cfg.BufferBytes,
 		Ordering: orderings[cfg.Ordering], CallTimeout: cfg.CallTimeout,
 		Retry: cfg.Retry.forEngine(cfg.DeadLetter.set()), DeadLetter: cfg.DeadLetter.forEngine(),
 		OnFlow: func() { c.source.reflow() },
@@ -157,6 +157,16 @@ func (c *Consumer) run(ctx context.Context) (err error) {
 	if !c.cfg.ExactlyOnce {
 		c.engine.Outputs.Writer = &output.Writer{Topics: c.outputs}
 		defer c.engine.Outputs.Writer.Close()
+	}
+	for _, route := range c.routes {
+		if route.Tracker() == nil {
+			continue
+		}
+		stop, err := route.Tracker().Start(ctx)
+		if err != nil {
+			return err
+		}
+		defer stop()
 	}
 	stopMetrics, err := c.registerMetrics()
 	if err != nil {

@@ -130,6 +130,19 @@ type claim struct {
 	route   *engine.Route
 	crashes *crash.Watch
 	fed     sync.Once
+	tracker engine.PartitionTracker // nil unless the handler has one
+}
+
+func (c *claim) Assigned(topic client.Topic, start int64) {
+	if t := c.route.Tracker(); t != nil {
+		c.tracker = t.Assigned(c.Partition, engine.Assignment{ClusterID: topic.ClusterID, TopicID: topic.ID, Start: start})
+	}
+}
+
+func (c *claim) Committed(offset int64, epoch int32) {
+	if c.tracker != nil {
+		c.tracker.Committed(offset, epoch)
+	}
 }
 
 func (c *claim) markRunning() { c.crashes.Fed(c.Name) }
@@ -169,4 +182,7 @@ func (c *claim) Drain(ctx context.Context) (cancelled int) {
 func (c *claim) Close() {
 	c.Partition.Close()
 	c.crashes.Close(c.Name)
+	if c.tracker != nil {
+		c.tracker.Closed()
+	}
 }

@@ -270,6 +270,9 @@ func (s *session) hold(p Partition, st *start) kgo.Offset {
 		}
 	}
 	h.claim, h.next = s.work.Claim(p, st.offset, outer(st.done))
+	if tracked, ok := h.claim.(trackedClaim); ok {
+		tracked.Assigned(topic, st.offset)
+	}
 	s.mu.Lock()
 	s.owned[p] = h
 	delete(s.pending, p)

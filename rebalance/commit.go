@@ -224,6 +224,9 @@ func (s *session) confirm(commits []*commit) {
 		if hasOutputs(c) {
 			c.dropOutputs()
 		}
+		if tracked, ok := c.holding.claim.(trackedClaim); ok {
+			tracked.Committed(c.offset, c.epoch)
+		}
 		s.dropObsolete(c)
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/keyweir/keyweir/internal/client"
 )
 
 // Work is what a [Member] gives its partitions to.
@@ -48,4 +50,13 @@ type LimitedClaim interface {
 	// Overdrawn reports whether fetched records must be dropped, and fetched again
 	// once the claim is no longer full. It may be true only while Full is.
 	Overdrawn() bool
+}
+
+// trackedClaim is a [Claim] that wants to know its log and its commits.
+type trackedClaim interface {
+	// Assigned is called before any other method, with the committed offset or -1.
+	Assigned(topic client.Topic, start int64)
+
+	// Committed is called for each commit that the broker confirms. It must not block.
+	Committed(offset int64, epoch int32)
 }

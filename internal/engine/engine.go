@@ -28,6 +28,7 @@ import (
 type Config struct {
 	Cluster     keyweir.Cluster // for its logger and telemetry
 	Group       string
+	Shared      bool // it is a share group
 	Concurrency int
 	BufferBytes int64
 	Ordering    sched.Ordering
@@ -110,6 +111,7 @@ type Route struct {
 	*sched.Route
 	e       *Engine
 	spec    Spec
+	tracker Tracker
 	log     *slog.Logger
 	process telemetry.Operation
 
@@ -139,6 +141,9 @@ func (e *Engine) AddRoute(spec Spec) *Route {
 		retryLog: rate.NewLimiter(1, 20), deadLog: rate.NewLimiter(1, 20), heldLog: rate.NewLimiter(1, 20),
 		outageLog: rate.Sometimes{Interval: 30 * time.Second}, pauseLog: rate.Sometimes{Interval: 30 * time.Second},
 		heldCounted: time.Now(),
+	}
+	if spec.NewTracker != nil {
+		rt.tracker = spec.NewTracker(Group{Name: e.cfg.Group, Shared: e.cfg.Shared, Log: rt.log})
 	}
 	rt.contexts.Store(new(contextBlock))
 	rt.Keys.KeylessApart = e.cfg.Ordering != sched.ByKey

@@ -34,6 +34,8 @@ type Spec struct {
 	Tenant       TenantFunc // nil without tenants
 	TenantLimits sched.TenantLimits
 
+	NewTracker func(Group) Tracker // nil for most handlers
+
 	// One of these is set. They turn panics into errors, and their errors have
 	// this package's marks.
 	One      func(ctx context.Context, rt *Route, r *sched.Record, headers keyweir.Headers) error

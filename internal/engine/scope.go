@@ -79,7 +79,11 @@ func (l *limits) release() {
 // end returns the call's result.
 func (rt *Route) end(s *scope, err error) error {
 	if s.ctx.Err() != nil {
-		err = afterCancellation(context.Cause(s.ctx), err)
+		cause := context.Cause(s.ctx)
+		storedLate := err == nil && rt.tracker != nil && errors.Is(cause, ErrCallTimeout)
+		if !storedLate {
+			err = afterCancellation(cause, err)
+		}
 	}
 	if s.span != nil || !s.began.IsZero() {
 		rt.report(s, err)

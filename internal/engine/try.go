@@ -31,6 +31,7 @@ func Try(ctx context.Context, spec Spec, record *kgo.Record) (sched.Result, erro
 		return sched.Result{}, err
 	}
 	spec.Limiter, spec.MaxRecords = nil, 1 // so that the call starts at once
+	spec.NewTracker = nil                  // every trial has the same offset
 	rt := e.AddRoute(spec)
 	ticket := &trialTicket{rt: rt, settled: make(chan sched.Result, 1)}
 	e.Start()

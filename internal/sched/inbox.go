@@ -24,6 +24,7 @@ type segment struct {
 	data    []byte
 	read    int32 // how much of data has left the inbox
 	held    int32 // records not yet released
+	epoch   int32 // the leader epoch of all its records
 	fetched int64 // Unix milliseconds
 	lent    *lent // of its only record, if that was pushed
 	next    *segment
@@ -47,12 +48,12 @@ type inbox struct {
 func (in *inbox) pack(src *Input, id uint64, toCome int, now int64) {
 	n := prefixSize + len(src.Key) + len(src.Value) + len(src.Headers)
 	g := in.tail
-	if g == nil || len(g.data)+n > cap(g.data) {
+	if g == nil || len(g.data)+n > cap(g.data) || g.epoch != src.Epoch {
 		size := n
 		if n <= segmentBytes/2 && toCome > 1 {
 			size = min(segmentBytes, n*toCome*9/8)
 		}
-		g = &segment{data: slices.Grow([]byte(nil), size), fetched: now} // Grow rounds up to what is really allocated
+		g = &segment{data: slices.Grow([]byte(nil), size), epoch: src.Epoch, fetched: now} // Grow rounds up to what is really allocated
 		in.join(inbox{g, g})
 	}
 	b := g.data[len(g.data) : len(g.data)+n]

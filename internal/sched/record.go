@@ -75,11 +75,14 @@ func field(data []byte, from, length int32) []byte {
 }
 
 func (r *Record) input() Input {
-	return Input{Offset: r.Offset, Millis: r.millis, Key: r.Key(), Value: r.Value(), Headers: r.Headers()}
+	return Input{Offset: r.Offset, Millis: r.millis, Epoch: r.Epoch(), Key: r.Key(), Value: r.Value(), Headers: r.Headers()}
 }
 
 // Millis returns the record's timestamp.
 func (r *Record) Millis() int64 { return r.millis }
+
+// Epoch returns the leader epoch in which the record was written, or -1.
+func (r *Record) Epoch() int32 { return r.segment.epoch }
 
 // Partition returns the record's partition.
 func (r *Record) Partition() *Partition { return r.chain.part }
