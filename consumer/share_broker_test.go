@@ -90,7 +90,9 @@ func TestShareMemberCarriesOnWhenMetadataLeavesOutAPartition(t *testing.T) {
 		topics := resp.(*kmsg.MetadataResponse).Topics
 		for i, t := range topics {
 			if *t.Topic == topic && j.count() == 2 && omissions.Add(1) < 30 {
-				topics[i].Partitions = slices.DeleteFunc(t.Partitions, func(p kmsg.MetadataResponseTopicPartition) bool { return p.Partition == 1 })
+				topics[i].Partitions = slices.DeleteFunc(t.Partitions, func(p kmsg.MetadataResponseTopicPartition) bool {
+					return p.Partition == 1
+				})
 			}
 		}
 	}, kmsg.Metadata)}
@@ -98,6 +100,19 @@ func TestShareMemberCarriesOnWhenMetadataLeavesOutAPartition(t *testing.T) {
 	testkafka.Eventually(t, "the answers to be whole again", func() bool { return omissions.Load() > 30 })
 	w.load(topic, 2, 2, 2)
 	j.exactlyOnce(4)
+}
+
+func TestShareMemberSaysAtOnceThatItMayNotWriteCopies(t *testing.T) {
+	w := shareWorld(t, true)
+	cfg := w.config()
+	cfg.Cluster.Options = []kgo.Opt{editAnswers(func(resp kmsg.Response) {
+		topics := resp.(*kmsg.MetadataResponse).Topics
+		for i := range topics {
+			topics[i].AuthorizedOperations = 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationDescribe
+		}
+	}, kmsg.Metadata)}
+	w.start(cfg, raw(w.Topic(1), ignoreRecord))
+	w.Log.Wait("without the group's own topic", "--operation Write")
 }
 
 func TestShareCorruptBatchIsNamedAndTheRecordsBehindItAreSaved(t *testing.T) {

@@ -21,6 +21,9 @@ func (w *world) restartUntil(cfg consumer.Config, j *journal, topic string, job,
 	for ; crashes <= 30; crashes++ {
 		p := w.startMortal(cfg, func(p *mortal) consumer.Handler {
 			return j.handle(topic, func(ctx context.Context, m message) error {
+				if m.Key == "waits" {
+					return consumer.Defer(50 * time.Millisecond)
+				}
 				if !strings.HasPrefix(m.Key, "poison") {
 					return callOf(job)(ctx, m)
 				}
@@ -88,6 +91,16 @@ func TestShareRecordsThatEndTheProcessAreTheOnlyDeadLetters(t *testing.T) {
 			t.Logf("%d crashes", crashes)
 		})
 	}
+}
+
+func TestShareRecordThatKeepsWaitingDoesNotHoldUpATrial(t *testing.T) {
+	w := shareWorld(t, false)
+	topic, letters, j := w.Topic(1), w.Topic(1), w.journal()
+	w.send(topic, 0, "waits", "poison")
+	cfg := w.config()
+	cfg.DeadLetter = consumer.DeadLetter{Topic: letters}
+	w.restartUntil(cfg, j, topic, 0, 100*time.Millisecond, func() bool { return w.Count(letters) > 0 })
+	w.wantLetters(letters, "poison")
 }
 
 func TestShareSuspectsDoNotStopOtherWork(t *testing.T) {

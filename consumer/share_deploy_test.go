@@ -99,7 +99,9 @@ func TestShareOutageOutlastsTheAttemptsOfRecordsThatWaitAsCopies(t *testing.T) {
 	w.load(topic, 1, records, records)
 	for range restarts {
 		together := allAtOnce(records) // so that all begin before the outage can be seen
-		m := w.start(w.config(), raw(topic, func(ctx context.Context, m message) error { return cmp.Or(together(ctx, m), errDatabaseDown) }))
+		m := w.start(w.config(), raw(topic, func(ctx context.Context, m message) error {
+			return cmp.Or(together(ctx, m), errDatabaseDown)
+		}))
 		testkafka.Eventually(t, "the outage to be seen", func() bool { return m.Status().Topics[0].Outage })
 		m.stop()
 	}

@@ -3,6 +3,7 @@ package consumer_test
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"reflect"
 	"strings"
 	"sync"
@@ -180,4 +181,65 @@ func TestShareGroupReportsItsLag(t *testing.T) {
 	o.reaches("share.lag", 0, "messaging.destination.name="+topic)
 	o.reaches("share.waiting", 2)
 	o.reaches("share.copies", 2)
+}
+
+// deferOnce returns a handler that defers each record's first call for long enough to have it copied.
+func deferOnce() func(context.Context, message) error {
+	var seen sync.Map
+	return func(_ context.Context, m message) error {
+		if _, again := seen.LoadOrStore(place{m.Topic, m.Partition, m.Offset}, true); again {
+			return nil
+		}
+		return consumer.Defer(5 * time.Second)
+	}
+}
+
+func TestShareCopyIsKeptForAMemberThatConsumesItsTopic(t *testing.T) {
+	w := shareWorld(t, true)
+	topic, j := w.Topic(1), w.journal()
+	w.send(topic, 0, "later")
+	handler := j.handle(topic, deferOnce())
+	m := w.start(w.config(), handler)
+	testkafka.Eventually(t, "the copy", func() bool { return m.Status().Copies == 1 })
+	m.stop()
+	m = w.start(w.config(), raw(w.Topic(1), ignoreRecord))
+	w.Log.Wait("is kept for one that can", topic)
+	m.stop()
+	w.start(w.config(), handler)
+	j.exactlyOnce(1)
+}
+
+func TestShareRecordTooLargeToCopyWaitsInPlace(t *testing.T) {
+	w := shareWorld(t, true)
+	topic, j := w.Topic(1), w.journal()
+	value := make([]byte, 100_000)
+	_, _ = rand.Read(value) // it never fails
+	w.Produce(&kgo.Record{Topic: topic, Key: []byte("large"), Value: value})
+	w.send(topic, 0, "small")
+	cfg := w.config()
+	cfg.GroupTopic = w.Topic(1, "max.message.bytes=2000")
+	m := w.start(cfg, j.handle(topic, deferOnce()))
+	w.Log.Wait("cannot copy a record", "max.message.bytes")
+	j.exactlyOnce(2)
+	if s := m.Status(); s.Copies != 1 || s.CopyFailures != 1 {
+		t.Errorf("%d copies and %d failures, want one of each", s.Copies, s.CopyFailures)
+	}
+}
+
+func TestShareOwnTopicIsMadeAgainWhenItIsDeleted(t *testing.T) {
+	w := shareWorld(t, true)
+	topic, j := w.Topic(1), w.journal()
+	m := w.start(w.config(), j.handle(topic, deferOnce()))
+	canCopy := func() bool { return m.Status().CanCopy }
+	testkafka.Eventually(t, "the topic to be made", canCopy)
+	if _, err := w.Admin.DeleteTopic(testkafka.Context(t), client.OwnTopic(w.group)); err != nil {
+		t.Fatal(err)
+	}
+	w.Log.Wait("own topic was deleted")
+	testkafka.Eventually(t, "the topic to be made again", canCopy)
+	w.send(topic, 0, "later")
+	j.exactlyOnce(1)
+	if n := m.Status().Copies; n != 1 {
+		t.Errorf("%d copies", n)
+	}
 }

@@ -99,7 +99,7 @@ func (d *Delivery) RetryAfter(wait time.Duration, tries Tries) {
 		wasOnTrial := h.trial
 		h.become(resting)
 		h.tries, h.due, h.stage, h.begun = tries, now.Add(wait), unsuspected, false
-		if h.canCopy(now) && (wasOnTrial || wait >= longWait) {
+		if h.canCopy(now) && (wasOnTrial || wait >= longWait || h.m.quieting) {
 			h.setAside(ErrSetAside)
 		}
 	})

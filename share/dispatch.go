@@ -111,7 +111,7 @@ func (m *Member) review() []*Delivery {
 func (h *held) isInTheWay(now time.Time) bool {
 	m, heldFor := h.m, now.Sub(h.arrived)
 	switch {
-	case h.state == parked && h.count() >= m.limits.risky():
+	case h.state == parked && h.count() >= m.limits.risky(), h.state == resting && m.quieting:
 		return true
 	case !h.isCopy() && h.state == parked:
 		return heldFor >= longWait

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -119,7 +120,21 @@ func (m *Member) checkOwn(ctx context.Context) error {
 	if lag, err := m.ownPosition(ctx); err == nil && lag < 0 {
 		m.startOwnAtZero(ctx)
 	}
+	if m.mayNotWrite(ctx) {
+		return fmt.Errorf("have an administrator run: %s: %w", client.GrantOwnTopic(name), kerr.TopicAuthorizationFailed)
+	}
 	return nil
+}
+
+// mayNotWrite finds a missing permission now, and not in the stop that first needs it.
+func (m *Member) mayNotWrite(ctx context.Context) bool {
+	req := kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &m.opts.GroupTopic}}, IncludeTopicAuthorizedOperations: true}
+	resp, err := req.RequestWith(ctx, m.own.cl.Load())
+	if err != nil || len(resp.Topics) == 0 {
+		return false
+	}
+	may := kadm.DecodeACLOperations(resp.Topics[0].AuthorizedOperations) // none, if the broker does not say
+	return slices.Contains(may, kadm.OpRead) && !slices.Contains(may, kadm.OpWrite)
 }
 
 // ownSettings lets a copy be as large as its original and a header, and live as long.
@@ -191,22 +206,31 @@ func (m *Member) ownPosition(ctx context.Context) (lag int64, err error) {
 	return 0, cmp.Or(err, errors.New("the broker did not describe the partition"))
 }
 
+// ownIsGone asks with patience, since one broker may not know a new topic yet.
+func (m *Member) ownIsGone(ctx context.Context) bool {
+	cl, name := m.own.cl.Load(), m.opts.GroupTopic
+	found, err := client.Look(ctx, cl, name)
+	if errors.Is(err, kerr.UnknownTopicOrPartition) {
+		found, err = client.Check(ctx, cl, name)
+	}
+	return errors.Is(err, kerr.UnknownTopicOrPartition) || err == nil && found[name].Replaces(m.own.known)
+}
+
 // lookAtOwn keeps the member's view of the topic current, and returns ownPosition.
 func (m *Member) lookAtOwn(ctx context.Context) (lag int64, err error) {
 	name := m.opts.GroupTopic
-	found, err := client.Look(ctx, m.own.cl.Load(), name)
-	gone := errors.Is(err, kerr.UnknownTopicOrPartition) || err == nil && found[name].Replaces(m.own.known)
+	gone := m.own.known.Partitions > 0 && m.ownIsGone(ctx)
 	m.mu.Lock()
-	if gone && m.own.known.Partitions > 0 {
+	if gone {
 		m.own.access, m.own.nextSetUp, m.own.end = awaited, time.Time{}, 0
 	}
 	again := time.Now().After(m.own.nextSetUp)
 	m.mu.Unlock()
+	if gone {
+		m.log.Error("the group's own topic was deleted, with any copies in it: making a new one", "topic", name)
+		m.dropCopyReader()
+	}
 	if again {
-		if gone && m.own.known.Partitions > 0 {
-			m.log.Error("the group's own topic was deleted, with any copies in it: making a new one", "topic", name)
-			m.dropCopyReader()
-		}
 		if err := m.connectOwn(); err != nil {
 			return 0, err
 		}

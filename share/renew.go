@@ -46,7 +46,11 @@ func (h *held) limitHold(now time.Time, elapsed time.Duration) {
 	overdue := now.Sub(h.since) > m.opts.Config.MaxHold
 	if !h.begun {
 		paused := h.state == lent && now.Sub(h.intake.lastCapacity) >= longWait
-		if (overdue || paused) && h.canCopy(now) {
+		switch {
+		case !h.canCopy(now):
+		case overdue:
+			h.setAside(ErrHeldTooLong)
+		case paused:
 			h.setAside(ErrSetAside)
 		}
 		return

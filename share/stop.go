@@ -118,8 +118,8 @@ func (m *Member) releaseAll() {
 		if h.state != ended && h.onLastDelivery() {
 			r := h.record
 			m.counts.discarded.Add(1)
-			discarded = append(discarded, errors.Join(fmt.Errorf("the record at %s/%d offset %d was on its last delivery and could not be saved; "+
-				"the broker will not deliver it again, but it is still in the log", r.Topic, r.Partition, r.Offset), h.rescueErr))
+			discarded = append(discarded, fmt.Errorf("the record at %s/%d offset %d was on its last delivery and could not be saved; "+
+				"the broker will not deliver it again, but it is still in the log", r.Topic, r.Partition, r.Offset), h.rescueErr)
 		}
 		h.end(kgo.AckRelease, ErrStopping)
 		h.forget()

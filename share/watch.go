@@ -84,7 +84,8 @@ func (rd *reader) fetchFailed(e kgo.FetchError) {
 	switch err := e.Err; {
 	case errors.Is(err, context.Canceled), errors.Is(err, kgo.ErrClientClosed), m.stopping():
 	case starting && errors.Is(err, kerr.GroupMaxSizeReached):
-		m.run.Fail(fmt.Errorf("group %q is full: run fewer members with more Concurrency, or raise group.share.max.size: %w", m.opts.Group, err))
+		m.run.Fail(fmt.Errorf("group %q is full: run fewer members with more Concurrency, or raise group.share.max.size: %w",
+			m.opts.Group, err))
 	case e.Topic != "" && isDecodeError(err):
 		m.stopAtUnreadable(partition{e.Topic, e.Partition}, err)
 	default:

@@ -46,11 +46,11 @@ func TestAFailureStartsTheDeadlinesAndIsReturned(t *testing.T) {
 			failed := time.Now()
 			l.Fail(first)
 			l.Fail(second)
-			want := []time.Duration{0, 10, 13, 16, 18}
+			want := []float64{0, 10, 13, 16, 18}
 			for i, ctx := range []context.Context{l.Stopping, l.DrainEnd, l.CleanupEnd, l.StoreEnd, l.LeaveEnd} {
 				<-ctx.Done()
-				if got := time.Since(failed); got != want[i]*time.Second {
-					t.Errorf("context %d ended after %v, want %d s", i, got, want[i])
+				if got := time.Since(failed); got.Seconds() != want[i] {
+					t.Errorf("context %d ended after %v, want %v s", i, got, want[i])
 				}
 			}
 		})
