@@ -158,7 +158,7 @@ func (c *claim) withNote(done *checkpoint.Checkpoint) *rebalance.Checkpoint {
 	if done == nil {
 		return nil
 	}
-	note := c.crashes.Note(c.Name, done.Offset())
+	note := c.crashes.Note(c.Name, done.Offset(), c.Waiting())
 	return &rebalance.Checkpoint{Horizon: done.Horizon, Epoch: done.Epoch, Runs: done.Runs, Keys: done.Keys, Note: note}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -34,7 +35,13 @@ import (
 // is a consumer in it, a journal checks what members handled, and an otelRig reads
 // what they reported.
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	if settings := os.Getenv(childVariable); settings != "" {
+		runChild(settings)
+		return
+	}
+	goleak.VerifyTestMain(m)
+}
 
 type message = consumer.Message[string, []byte]
 

@@ -4,7 +4,7 @@
 // A partition is marked as running before its first call, and a clean end clears
 // the mark. So a new owner that finds it knows of a crash. A bad deploy also dies
 // again and again, so a record is blamed only when the process has died twice with
-// that record alone running.
+// that record alone running, and it lets other records go first in between.
 package crash
 
 import (
@@ -22,7 +22,7 @@ import (
 // call can be the one that ends the process.
 //
 //	normal     -> closely     it takes on a partition whose last owner died
-//	any        -> oneAtATime  it takes on one whose last two owners died
+//	any        -> oneAtATime  it gets to where a partition's last two owners died
 //	oneAtATime -> closely     the suspects have run or their commits have taken too long, or no call has come for a while
 //	closely    -> normal      that while has passed, and its calls have returned
 type mode int
@@ -44,6 +44,12 @@ const (
 	// mostCommitTime bounds it too, where commits are slow, as transactions are. Two
 	// network faults look like two crashes, and must not hold a healthy member for minutes.
 	mostCommitTime = 10 * time.Second
+	// patience is how long a record that has been alone in a crash waits for another
+	// record to show that the process can survive a call at all.
+	patience = 2 * time.Second
+	// badDeploy is how many records must each have been alone in a crash, with no call
+	// survived, for the program to be taken for the cause.
+	badDeploy = 3
 )
 
 // Config connects a [Watch] to its member.
@@ -74,6 +80,10 @@ type Watch struct {
 	allowed  int           // records that may start before the next commit
 	running  int           // records in calls that started before until
 	largest  int           // batch
+	isAlone  bool          // a call is running that no other may join
+
+	survived                bool      // a call has returned
+	firstPutOff, lastPutOff time.Time // of records that wait for that
 
 	commits, stored int       // the last one begun, and the last one confirmed
 	failedAt        time.Time // of the last that failed
@@ -82,6 +92,12 @@ type Watch struct {
 type partition struct {
 	evidence
 	marked bool // no call needs to wait for a commit of evidence.running
+
+	// Waiting keys stay unfinished, so each owner tries them all again. Their number
+	// tells how far it has got, and evidence.waiting how far the last one got.
+	approaching bool // this owner is not yet past that point
+	reached     int64
+	window      int64 // the suspects on either side of it
 }
 
 // New makes a watch with no partitions.
@@ -95,6 +111,7 @@ func New(cfg Config) *Watch {
 func (w *Watch) Open(name sched.Name, note []byte) {
 	p := &partition{evidence: decode(note), marked: true}
 	p.inherit()
+	p.approaching, p.window = p.crashes > 0, min(max(p.suspects, int64(w.cfg.Round)), mostSuspects)
 	if p.crashes >= 2 {
 		w.cfg.Log.Warn("this partition's last owners died soon after they started: running records one at a time, in case one of them is the cause",
 			"topic", name.Topic, "partition", name.Index, "crashes", p.crashes)
@@ -105,12 +122,31 @@ func (w *Watch) Open(name sched.Name, note []byte) {
 	if len(p.deaths) > 0 {
 		w.anyDeaths.Store(true)
 	}
-	if p.crashes >= 2 {
-		w.suspects = max(w.suspects, min(max(p.suspects, int64(w.cfg.Round)), mostSuspects))
-		w.spent = 0
+	if p.approaching {
+		w.approach(p)
+	}
+}
+
+// approach follows a step towards where the partition's last owner died.
+func (w *Watch) approach(p *partition) {
+	if p.crashes >= 2 && p.reached+p.window >= p.waiting {
+		w.suspects, w.spent = max(w.suspects, p.window), 0
 		w.setMode(oneAtATime)
-	} else if p.crashes == 1 {
+	} else {
 		w.setMode(max(w.mode, closely))
+	}
+	p.approaching = p.waiting > 0 && p.reached < p.waiting+p.window
+}
+
+// follow notes how far the partitions of a call have got.
+func (w *Watch) follow(call *sched.Call) {
+	for _, r := range call.Records {
+		if p := w.parts[r.Partition().Name]; p != nil && p.approaching {
+			if waiting := int64(r.Partition().Waiting()); waiting > p.reached {
+				p.reached = waiting
+				w.approach(p)
+			}
+		}
 	}
 }
 
@@ -126,13 +162,14 @@ func (w *Watch) setMode(m mode) {
 func (w *Watch) advance() {
 	switch {
 	case w.mode == normal || w.running > 0:
+	case time.Since(w.lastPutOff) < time.Second: // that record is yet to run alone
 	case w.mode == oneAtATime && (w.suspects <= 0 || w.spent >= mostCommitTime || time.Now().After(w.until)):
 		w.suspects = 0
 		w.setMode(closely)
 	case time.Now().After(w.until):
 		w.setMode(normal)
 		for _, p := range w.parts {
-			p.crashes = 0
+			p.crashes, p.approaching = 0, false
 		}
 	}
 }
@@ -178,8 +215,8 @@ func (w *Watch) mark(p *partition) {
 	}
 }
 
-// Note returns what to commit for a partition whose lowest unfinished offset is given.
-func (w *Watch) Note(name sched.Name, lowest int64) []byte {
+// Note returns what to commit for a partition with this lowest unfinished offset and so many waiting keys.
+func (w *Watch) Note(name sched.Name, lowest int64, waiting int) []byte {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.advance()
@@ -189,7 +226,7 @@ func (w *Watch) Note(name sched.Name, lowest int64) []byte {
 	}
 	p.deaths = slices.DeleteFunc(p.deaths, func(offset int64) bool { return offset < lowest })
 	note := p.evidence
-	note.suspects = 0
+	note.suspects, note.waiting = 0, int64(waiting)
 	if w.mode != normal {
 		note.suspects = max(w.suspects, int64(w.running+w.cfg.Round+w.largest))
 	}
@@ -214,16 +251,25 @@ func (w *Watch) Enter(call *sched.Call) (leave func(), ok bool) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	wasAlone := w.mode == oneAtATime
+	w.follow(call)
 	w.advance()
-	if w.mode == oneAtATime && len(call.Records) == 1 {
+	// Calls that the scheduler started before the mode began can still arrive together.
+	switch {
+	case w.isAlone:
+		return nil, false
+	case wasAlone && w.mode == oneAtATime && len(call.Records) == 1 && w.running == 0:
 		r := call.Records[0]
-		return w.enterAlone(call.Context, r.Partition().Name, r.Offset)
+		return w.enterAlone(call.Context, r.Partition().Name, r.Offset, r.Tries == sched.Tries{})
 	}
 	unmarked := func(r *sched.Record) bool {
 		p := w.parts[r.Partition().Name]
 		return p != nil && !p.marked
 	}
-	watched := w.mode == closely && time.Now().Before(w.until)
+	watched, n := w.mode != normal && time.Now().Before(w.until), len(call.Records)
+	if watched {
+		w.running, w.largest = w.running+n, max(w.largest, n)
+	}
 	// Work goes on without these commits if they fail, as they do during a rebalance.
 	for time.Since(w.failedAt) > 5*commitWait && (watched && w.allowed <= 0 || slices.ContainsFunc(call.Records, unmarked)) {
 		if !w.commit(call.Context) {
@@ -233,16 +279,15 @@ func (w *Watch) Enter(call *sched.Call) (leave func(), ok bool) {
 	if !watched {
 		return nil, true
 	}
-	n := len(call.Records)
-	w.allowed, w.running, w.largest = w.allowed-n, w.running+n, max(w.largest, n)
+	w.allowed -= n
 	return func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		w.running -= n
+		w.running, w.survived = w.running-n, true
 	}, true
 }
 
-func (w *Watch) enterAlone(ctx context.Context, name sched.Name, offset int64) (leave func(), ok bool) {
+func (w *Watch) enterAlone(ctx context.Context, name sched.Name, offset int64, untried bool) (leave func(), ok bool) {
 	p := w.parts[name]
 	if p == nil || p.blames(offset) {
 		return nil, p != nil
@@ -252,11 +297,16 @@ func (w *Watch) enterAlone(ctx context.Context, name sched.Name, offset int64) (
 		defer func() { w.spent += time.Since(began) }()
 		return w.commit(ctx)
 	}
-	w.running++
-	p.alone = offset + 1
+	doubted := !w.survived && slices.Contains(p.deaths, offset)
+	if doubted && w.putOff() {
+		return nil, false
+	}
+	w.running, w.isAlone = w.running+1, true
+	if !doubted || w.deaths() < badDeploy {
+		p.alone = offset + 1
+	}
 	if !commit() {
-		w.running--
-		p.alone = 0
+		w.running, w.isAlone, p.alone = w.running-1, false, 0
 		return nil, false
 	}
 	return func() {
@@ -265,11 +315,29 @@ func (w *Watch) enterAlone(ctx context.Context, name sched.Name, offset int64) (
 		p.alone, p.deaths = 0, slices.DeleteFunc(p.deaths, func(death int64) bool { return death == offset })
 		// If the record is still unfinished, a death from now on must not count against it.
 		commit()
-		w.running--
-		w.suspects--
-		w.until = time.Now().Add(watchFor)
+		w.running, w.isAlone, w.survived = w.running-1, false, true
+		if untried { // retries must not use up the suspects' turns
+			w.suspects--
+			w.until = time.Now().Add(watchFor)
+		}
 		w.advance()
 	}, true
+}
+
+// putOff reports whether a record should still wait for another to go first.
+func (w *Watch) putOff() bool {
+	w.lastPutOff = time.Now()
+	if w.firstPutOff.IsZero() {
+		w.firstPutOff = w.lastPutOff
+	}
+	return time.Since(w.firstPutOff) < patience
+}
+
+func (w *Watch) deaths() (n int) {
+	for _, p := range w.parts {
+		n += len(p.deaths)
+	}
+	return n
 }
 
 // commit reports whether a commit that began after the call to it was confirmed.

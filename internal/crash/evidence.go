@@ -12,6 +12,7 @@ type evidence struct {
 	crashes  int64 // owners in a row that died soon after they started
 	suspects int64 // how many records the member could be running before its next commit
 	alone    int64 // 1 plus the offset of the record that runs with no other, or 0
+	waiting  int64 // keys, whose records the next owner tries again before it gets any further
 	// deaths has a record's offset once for each time that it was alone when its process died.
 	deaths []int64
 }
@@ -29,7 +30,7 @@ func (e *evidence) encode() []byte {
 	if e.running {
 		b[1] = 1
 	}
-	for _, n := range append([]int64{e.crashes, e.suspects, e.alone}, e.deaths...) {
+	for _, n := range append([]int64{e.crashes, e.suspects, e.alone, e.waiting}, e.deaths...) {
 		b = binary.AppendUvarint(b, uint64(n))
 	}
 	return b
@@ -48,10 +49,12 @@ func decode(b []byte) evidence {
 		}
 		numbers, rest = append(numbers, int64(n)), rest[size:]
 	}
-	if len(numbers) < 3 {
+	if len(numbers) < 4 {
 		return evidence{}
 	}
-	return evidence{running: b[1] == 1, crashes: numbers[0], suspects: numbers[1], alone: numbers[2], deaths: numbers[3:]}
+	return evidence{
+		running: b[1] == 1, crashes: numbers[0], suspects: numbers[1], alone: numbers[2], waiting: numbers[3], deaths: numbers[4:],
+	}
 }
 
 // inherit turns the last owner's evidence into the next one's.

@@ -23,7 +23,7 @@ func TestSlowCommitsShortenTheRunOfOneRecordAtATime(t *testing.T) {
 			var ran int64
 			for ; alone; ran++ {
 				w.mu.Lock()
-				leave, _ := w.enterAlone(t.Context(), name, ran)
+				leave, _ := w.enterAlone(t.Context(), name, ran, true)
 				w.mu.Unlock()
 				time.Sleep(time.Minute) // the handler's own time does not count
 				leave()

@@ -78,6 +78,13 @@ type PartitionStatus struct {
 	OldestHeld int64
 }
 
+// Waiting returns [PartitionStatus.Waiting], at no cost.
+func (p *Partition) Waiting() int {
+	p.route.s.mu.Lock()
+	defer p.route.s.mu.Unlock()
+	return p.delayed
+}
+
 // Status returns the partition's state. Its cost grows with the number of keys.
 func (p *Partition) Status() PartitionStatus {
 	p.route.s.mu.Lock()
