@@ -58,7 +58,8 @@ func parse(args []string, stderr io.Writer) (o options, err error) {
 	flags.Float64Var(&o.size.Scale, "scale", 1, "multiplies the size of the backlogs that are drained, sent or weighed")
 	flags.DurationVar(&o.size.Warmup, "warmup", 500*time.Millisecond, "time before each window")
 	flags.DurationVar(&o.size.Window, "window", 1500*time.Millisecond, "length of each measured window")
-	flags.DurationVar(&o.size.Duration, "duration", 10*time.Second, "length of a hot-key trial, and a third of a crowd; from 90s the buffer is whole")
+	flags.DurationVar(&o.size.Duration, "duration", 10*time.Second,
+		"length of a hot-key trial, and a third of a crowd; from 90s the buffer is whole")
 	flags.BoolVar(&o.quick, "quick", false, "check correctness only, with tiny sizes")
 	flags.BoolVar(&o.list, "list", false, "list the selection and the time it takes, and run nothing")
 	flags.StringVar(&o.profile, "profile", "", "`directory` for keyweir's CPU and heap profiles")

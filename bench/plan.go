@@ -103,7 +103,9 @@ func (o options) roundsOf(w workload.Workload, e workload.Entrant) int {
 	if w.Long {
 		rounds = o.longRounds
 	}
-	if name := workload.Contestant(e.Label); name == "keyweir" || name == "ideal" || (name == "bare" || name == "transact-session") && e.Spec.Delay == 0 {
+	name := workload.Contestant(e.Label)
+	isLimit := name == "ideal" || (name == "bare" || name == "transact-session") && e.Spec.Delay == 0
+	if name == "keyweir" || isLimit {
 		return rounds
 	}
 	return min(rounds, cmp.Or(o.peerRounds, rounds))

@@ -20,7 +20,7 @@ type gathering struct {
 func (p *Partition) gather(c *chain, offset int64) {
 	g, now := &p.sweep.gathering, p.route.s.clock()
 	if g.until == 0 {
-		worth := min(time.Duration((p.cursor()-offset)/farBehind), longestGathering/time.Second) * time.Second
+		worth := min(time.Duration((p.cursor()-offset)/farBehind)*time.Second, longestGathering)
 		if worth <= 0 || p.parked == 0 || p.delayed <= 1 || p.lastRetry <= now {
 			return
 		}

@@ -88,6 +88,9 @@ func (s *server) answer(request trial.Request) (usage trial.Usage, err error) {
 		stopping.Wait()
 	case trial.Weigh:
 		usage = s.meter.weigh()
+		if s.job.Restarts() && len(s.stops) == 1 { // the profiles go on through the restart
+			return usage, nil
+		}
 		return usage, s.profiles.finish()
 	case trial.Send:
 		return produce(s.job, s.meter)

@@ -91,7 +91,8 @@ func TestOutputThatIsSeenTwiceFailsTheCheckButAnAbortedOneDoesNot(t *testing.T) 
 		t.Cleanup(writer.Close)
 		for _, end := range []kgo.TransactionEndTry{kgo.TryCommit, second} {
 			output := &kgo.Record{Topic: outputs.topic.name, Value: spec.Encode(trial.Event{})}
-			err := errors.Join(writer.BeginTransaction(), writer.ProduceSync(t.Context(), output).FirstErr(), writer.EndTransaction(t.Context(), end))
+			err := errors.Join(writer.BeginTransaction(), writer.ProduceSync(t.Context(), output).FirstErr(),
+				writer.EndTransaction(t.Context(), end))
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -78,8 +78,8 @@ func crowdGrowth(z Size) Workload {
 	fewCPU, fewHeap := costs("keyweir/tenth", "keyweir/tenth-no-failures", z.scaled(10_000))
 	return Workload{
 		Name: "crowd-growth", Group: "core",
-		About: "A backlog with an empty handler, in which every other record has a failing key of its own: 100,000 of them, or a tenth of that. " +
-			"Once all have failed, the member is restarted and they are mended.",
+		About: "A backlog with an empty handler, in which every other record has a failing key of its own: " +
+			"100,000 of them, or a tenth of that. Once all have failed, the member is restarted and they are mended.",
 		Columns:  []trial.Metric{trial.TotalCPU, trial.WaitingHeap, trial.Heap, trial.CatchUp, trial.Repeats, trial.LogReads, trial.WireReads},
 		Entrants: entrants,
 		Targets: []Target{
