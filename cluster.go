@@ -1,6 +1,7 @@
 package keyweir
 
 import (
+	"context"
 	"crypto/tls"
 	"fmt"
 	"log/slog"
@@ -44,6 +45,10 @@ type Cluster struct {
 	// Propagator carries trace context in record headers.
 	// Default: W3C Trace Context.
 	Propagator propagation.TextMapPropagator
+
+	// SendHeaders returns headers to add to each record that a producer sends or a
+	// handler emits, from the caller's context. Default: none.
+	SendHeaders func(ctx context.Context) Headers
 
 	// Options are extra franz-go options, such as [kgo.ClientID] or [kgo.Rack].
 	// Each applies to the clients that it concerns. One for a setting that

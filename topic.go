@@ -129,7 +129,7 @@ func (t Topic[K, V]) Validate() error {
 	if err := t.entity.Validate(); err != nil {
 		return fmt.Errorf("topic %q: %w", t.name, err)
 	}
-	if codec, ok := t.codec.(jsonCodec[V]); ok {
+	if codec, ok := t.codec.(interface{ validate() error }); ok {
 		if err := codec.validate(); err != nil {
 			return fmt.Errorf("topic %q: %w", t.name, err)
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/keyweir/keyweir"
@@ -60,6 +61,9 @@ type Config struct {
 
 	// DeadLetter says where records go that cannot succeed. Default: nowhere.
 	DeadLetter DeadLetter
+
+	// Middleware surrounds every handler's calls, the first outermost.
+	Middleware []Middleware
 
 	// ExactlyOnce commits what handlers [Emit], and dead letters, in Kafka
 	// transactions together with the group's progress. A read-committed reader then
@@ -135,6 +139,8 @@ func (c Config) validate() error {
 	switch {
 	case c.BufferBytes < minBuffer:
 		return fmt.Errorf("BufferBytes is %d: want at least %d, or 0 for the default", c.BufferBytes, minBuffer)
+	case slices.ContainsFunc(c.Middleware, func(m Middleware) bool { return m == nil }):
+		return errors.New("Config.Middleware has a nil entry")
 	case !knownOrdering:
 		return fmt.Errorf("Config.Ordering is %d: want ByKey, ByPartition or Unordered", c.Ordering)
 	case c.Start.timed && c.Start.at.IsZero():
@@ -145,7 +151,7 @@ func (c Config) validate() error {
 		checkDuration("DrainTimeout", c.DrainTimeout),
 		checkDuration("CallTimeout", c.CallTimeout),
 		checkDuration("StuckAfter", c.StuckAfter),
-		c.Retry.validate(c.DeadLetter.set()),
+		c.Retry.validate(),
 		c.DeadLetter.validate(),
 		c.checkGroupTopic(),
 	)
@@ -160,8 +166,6 @@ func (c Config) validate() error {
 		return errors.New("Config.Rebalance cannot be combined with Share, since share-group members own no partitions: leave one of them unset")
 	case c.Start.timed:
 		return errors.New("Config.Start cannot be a time with Share: set the group's offsets with kafka-share-groups.sh --reset-offsets --to-datetime")
-	case !c.DeadLetter.set():
-		return errors.New("Config.Share needs DeadLetter.Topic or DeadLetter.Drop, because the broker discards a record that keeps failing")
 	}
 	return nil
 }
@@ -171,9 +175,6 @@ func (c Config) ownTopic() string { return cmp.Or(c.GroupTopic, client.OwnTopic(
 func (c Config) checkGroupTopic() error {
 	if err := keyweir.RawTopic(c.ownTopic()).Validate(); err != nil {
 		return fmt.Errorf("Config.GroupTopic: %w", err)
-	}
-	if c.ownTopic() == c.DeadLetter.Topic {
-		return fmt.Errorf("DeadLetter.Topic %q is also the group's own topic: change one, or set GroupTopic", c.DeadLetter.Topic)
 	}
 	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -27,9 +26,16 @@ type Consumer struct {
 	engine  *engine.Engine
 	source  source
 	outputs *output.Topics
-	routes  map[string]*engine.Route
-	topics  []string // sorted
 	phase   atomic.Int32
+
+	topics       []string // those that handlers name, sorted
+	patterns     []engine.Spec
+	letterTopics []string
+
+	routing   sync.Mutex // held while routes are added, removed or paused
+	allPaused bool
+	trackers  map[string]func() // how to stop each topic's
+	values    context.Context   // Run's
 
 	skew map[string]*telemetry.Sustained // belongs to watch
 }
@@ -73,42 +79,22 @@ func build(cfg Config, handlers []Handler) (_ *Consumer, err error) {
 	if err := cfg.validate(); err != nil {
 		return nil, err
 	}
-	if len(handlers) == 0 {
-		return nil, errors.New("no handlers: pass at least one from Handle or HandleBatch")
-	}
 	c := &Consumer{
 		cfg: cfg, log: client.Logger(cfg.Cluster).With("group", cfg.Group),
-		outputs: &output.Topics{Cluster: cfg.Cluster},
-		routes:  map[string]*engine.Route{}, skew: map[string]*telemetry.Sustained{},
+		outputs: &output.Topics{Cluster: cfg.Cluster}, trackers: map[string]func(){},
 	}
 	c.engine, err = engine.New(engine.Config{
 		Cluster: cfg.Cluster, Group: cfg.Group, Shared: cfg.Share != nil, Concurrency: cfg.Concurrency, BufferBytes: cfg.BufferBytes,
 		Ordering: orderings[cfg.Ordering], CallTimeout: cfg.CallTimeout,
-		Retry: cfg.Retry.forEngine(cfg.DeadLetter.set()), DeadLetter: cfg.DeadLetter.forEngine(),
+		Retry: cfg.Retry.forEngine(), DeadLetter: cfg.DeadLetter.forEngine(),
 		OnFlow: func() { c.source.reflow() },
 	})
 	if err != nil {
 		return nil, err
 	}
-	for i, h := range handlers {
-		spec := h.spec()
-		switch {
-		case spec.Err != nil:
-			return nil, spec.Err
-		case spec.Topic == "":
-			return nil, fmt.Errorf("handler %d is empty: make it with Handle or HandleBatch", i+1)
-		case c.routes[spec.Topic] != nil:
-			return nil, fmt.Errorf("topic %q has two handlers: give it one, or use two groups", spec.Topic)
-		case spec.Topic == cfg.DeadLetter.Topic:
-			return nil, fmt.Errorf("DeadLetter.Topic %q is also consumed, so a failing record would go round for ever: use another topic", spec.Topic)
-		case spec.Topic == cfg.ownTopic():
-			return nil, fmt.Errorf("topic %q is the group's own topic: set GroupTopic to another", spec.Topic)
-		}
-		c.routes[spec.Topic], c.skew[spec.Topic] = c.engine.AddRoute(spec), new(telemetry.Sustained)
-		c.topics = append(c.topics, spec.Topic)
+	if err := c.addHandlers(handlers); err != nil {
+		return nil, err
 	}
-	slices.Sort(c.topics)
-
 	if cfg.Share != nil {
 		c.source, err = newQueueSource(c)
 	} else {
@@ -138,7 +124,8 @@ func (c *Consumer) Run(ctx context.Context) error {
 }
 
 func (c *Consumer) run(ctx context.Context) (err error) {
-	if topic := c.cfg.DeadLetter.Topic; topic != "" {
+	c.engine.Letters = map[string]engine.LetterWriter{}
+	for _, topic := range c.letterTopics {
 		letters, err := deadletter.Open(ctx, c.cfg.Cluster, topic)
 		if err != nil {
 			if errors.Is(ctx.Err(), context.Canceled) { // a stop, which fails whatever start-up was doing
@@ -147,7 +134,7 @@ func (c *Consumer) run(ctx context.Context) (err error) {
 			return err
 		}
 		defer letters.Close()
-		c.engine.Letters = letters
+		c.engine.Letters[topic] = letters
 	}
 	if c.outputs.Admin, err = client.New(c.cfg.Cluster, nil); err != nil { // connects only if a handler emits
 		return err
@@ -158,15 +145,12 @@ func (c *Consumer) run(ctx context.Context) (err error) {
 		c.engine.Outputs.Writer = &output.Writer{Topics: c.outputs}
 		defer c.engine.Outputs.Writer.Close()
 	}
-	for _, route := range c.routes {
-		if route.Tracker() == nil {
-			continue
-		}
-		stop, err := route.Tracker().Start(ctx)
-		if err != nil {
+	c.values = ctx
+	defer c.stopTrackers()
+	for _, route := range c.engine.Routes() {
+		if err := c.startTracker(route); err != nil {
 			return err
 		}
-		defer stop()
 	}
 	stopMetrics, err := c.registerMetrics()
 	if err != nil {
@@ -190,28 +174,6 @@ func (c *Consumer) run(ctx context.Context) (err error) {
 			len(stuck), stuck[0].Topic, stuck[0].Partition, stuck[0].Offset))
 	}
 	return err
-}
-
-// Pause starts no more calls for the topics, or for all if none is named.
-// Running calls finish, and the member stays in its group.
-func (c *Consumer) Pause(topics ...string) error { return c.setPaused(topics, true) }
-
-// Resume undoes Pause.
-func (c *Consumer) Resume(topics ...string) error { return c.setPaused(topics, false) }
-
-func (c *Consumer) setPaused(topics []string, paused bool) error {
-	if len(topics) == 0 {
-		topics = c.topics
-	}
-	for _, topic := range topics {
-		if c.routes[topic] == nil {
-			return fmt.Errorf("consumer: topic %q has no handler here: the topics are %q", topic, c.topics)
-		}
-	}
-	for _, topic := range topics {
-		c.routes[topic].SetPaused(paused)
-	}
-	return nil
 }
 
 // SetConcurrency changes [Config.Concurrency]. Calls above a lowered limit run

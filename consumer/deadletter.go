@@ -30,8 +30,6 @@ type Failure struct {
 	Err                     error
 }
 
-func (d DeadLetter) set() bool { return d.Topic != "" || d.Drop != nil }
-
 func (d DeadLetter) validate() error {
 	switch {
 	case d.Topic == "":

@@ -34,8 +34,12 @@ func newGroupSource(c *Consumer) (source, error) {
 		return nil, err
 	}
 	cfg.Rebalance.OnSettled = hook
+	var matcher rebalance.Matcher
+	if len(c.patterns) > 0 {
+		matcher = patterns{c}
+	}
 	member, err := rebalance.NewMember(rebalance.Options{
-		Cluster: cfg.Cluster, Group: cfg.Group, GroupTopic: cfg.GroupTopic, Topics: c.topics, Config: cfg.Rebalance,
+		Cluster: cfg.Cluster, Group: cfg.Group, GroupTopic: cfg.GroupTopic, Topics: c.topics, Matcher: matcher, Config: cfg.Rebalance,
 		DrainTimeout: cfg.DrainTimeout, Latest: cfg.Start.latest, From: cfg.Start.at, FetchBytes: cfg.BufferBytes / 8,
 	})
 	if err != nil {
@@ -116,7 +120,7 @@ func (g *groupSource) Claim(p rebalance.Partition, from int64, done *rebalance.C
 		inherited, note = &checkpoint.Checkpoint{Horizon: done.Horizon, Epoch: done.Epoch, Runs: done.Runs, Keys: done.Keys}, done.Note
 	}
 	g.crashes.Open(sched.Name(p), note)
-	c := &claim{route: g.c.routes[p.Topic], crashes: g.crashes}
+	c := &claim{route: g.c.engine.RouteOf(p.Topic), crashes: g.crashes}
 	c.Partition, from = c.route.Open(g.values, sched.Name(p), from, inherited)
 	if inherited != nil && inherited.Offset() < from {
 		c.fed.Do(c.markRunning) // its parked keys get records through sweeps

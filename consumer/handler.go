@@ -5,10 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/keyweir/keyweir"
 	"github.com/keyweir/keyweir/internal/engine"
@@ -82,10 +79,13 @@ func Handle[K, V any](topic keyweir.Topic[K, V], fn func(context.Context, Messag
 		spec.One = func(ctx context.Context, rt *engine.Route, r *sched.Record, headers keyweir.Headers) (err error) {
 			defer guard.Recover(&err)
 			m := message[K, V](r, headers)
-			if m.Key, m.Value, err = engine.Decode(ctx, &topic, rt, r, headers); err == nil {
-				err = fn(ctx, m)
+			if m.Key, m.Value, err = engine.Decode(ctx, &topic, rt, r, headers); err != nil {
+				return forEngine(err)
 			}
-			return forEngine(err)
+			if around := rt.Around(); around != nil {
+				return forEngine(callAround(ctx, around, []*sched.Record{r}, fn, m))
+			}
+			return forEngine(fn(ctx, m))
 		}
 	})
 }
@@ -120,63 +120,11 @@ func newHandler[K, V any](topic keyweir.Topic[K, V], noFunc bool) Handler {
 	})
 }
 
-// WithConcurrency returns a copy of h that runs at most n calls at once, which
-// leaves the rest of [Config.Concurrency] to other topics.
-func (h Handler) WithConcurrency(n int) Handler {
-	return h.with(checkConcurrency("WithConcurrency", n), func(spec *engine.Spec) { spec.Concurrency = n })
-}
-
-// WithRateLimit returns a copy of h that takes a token from limiter for each
-// call, retries included. Records wait for tokens without holding a worker. The
-// limiter may be shared by several handlers, and changed while they run.
-func (h Handler) WithRateLimit(limiter *rate.Limiter) Handler {
-	var err error
-	if limiter == nil || limiter.Burst() < 1 && limiter.Limit() != rate.Inf {
-		err = errors.New("WithRateLimit needs a limiter with a burst of at least 1")
-	}
-	return h.with(err, func(spec *engine.Spec) { spec.Limiter = limiter })
-}
-
-// WithTimeout returns a copy of h with its own [Config.CallTimeout].
-func (h Handler) WithTimeout(timeout time.Duration) Handler {
-	return h.with(checkDuration("WithTimeout", timeout), func(spec *engine.Spec) { spec.Timeout = timeout })
-}
-
-// TenantLimits apply to each tenant of a topic from [keyweir.Topic.WithTenant], on
-// each member. A batch is one call.
-type TenantLimits struct {
-	// Concurrency is how many of a tenant's calls may run at once. Default: no limit.
-	Concurrency int
-	// Rate is how many of them may start in a second, retries included. They are
-	// spaced evenly. Default: no limit.
-	Rate float64
-}
-
-// WithTenantLimits returns a copy of h that holds each tenant to limits, even
-// while workers are idle. Records wait without holding a worker.
-func (h Handler) WithTenantLimits(limits TenantLimits) Handler {
-	const slowest = 1e-6 // a call in eleven days
-	var err error
-	switch {
-	case h.spec().Tenant == nil:
-		err = errors.New("WithTenantLimits needs a topic with tenants: use Topic.WithTenant")
-	case limits.Concurrency < 0:
-		err = fmt.Errorf("TenantLimits.Concurrency is %d: want at least 1, or 0 for no limit", limits.Concurrency)
-	case limits.Rate != 0 && limits.Rate < slowest || math.IsNaN(limits.Rate):
-		err = fmt.Errorf("TenantLimits.Rate is %v: want at least %v calls a second, or 0 for no limit", limits.Rate, slowest)
-	}
-	return h.with(err, func(spec *engine.Spec) {
-		spec.TenantLimits = sched.TenantLimits{Concurrency: limits.Concurrency}
-		if limits.Rate >= slowest {
-			spec.TenantLimits.Interval = time.Duration(float64(time.Second) / limits.Rate)
-		}
-	})
-}
-
 type typedBatch[K, V any] struct {
 	topic    *keyweir.Topic[K, V]
 	fn       func(context.Context, []Message[K, V]) error
 	messages []Message[K, V]
+	records  []*sched.Record // only for middleware
 }
 
 func (b *typedBatch[K, V]) Add(ctx context.Context, rt *engine.Route, r *sched.Record, headers keyweir.Headers) (err error) {
@@ -184,11 +132,17 @@ func (b *typedBatch[K, V]) Add(ctx context.Context, rt *engine.Route, r *sched.R
 	m := message[K, V](r, headers)
 	if m.Key, m.Value, err = engine.Decode(ctx, b.topic, rt, r, headers); err == nil {
 		b.messages = append(b.messages, m)
+		if rt.Around() != nil {
+			b.records = append(b.records, r)
+		}
 	}
 	return forEngine(err)
 }
 
-func (b *typedBatch[K, V]) Run(ctx context.Context) (err error) {
+func (b *typedBatch[K, V]) Run(ctx context.Context, rt *engine.Route) (err error) {
 	defer guard.Recover(&err)
+	if around := rt.Around(); around != nil {
+		return batchForEngine(callAround(ctx, around, b.records, b.fn, b.messages), len(b.messages))
+	}
 	return batchForEngine(b.fn(ctx, b.messages), len(b.messages))
 }

@@ -125,10 +125,7 @@ func (c *Consumer) registerMetrics() (stop func(), err error) {
 	if err := errors.Join(in.err, err); err != nil {
 		return nil, err
 	}
-	group, processed := telemetry.Group(c.cfg.Group), map[string]metric.MeasurementOption{}
-	for topic, rt := range c.routes {
-		processed[topic] = rt.Process().Attributes("")
-	}
+	groupName, group := c.cfg.Group, telemetry.Group(c.cfg.Group)
 	var running atomic.Pointer[Consumer] // so that the callback does not keep a stopped one in memory
 	running.Store(c)
 	var registration metric.Registration
@@ -146,7 +143,7 @@ func (c *Consumer) registerMetrics() (stop func(), err error) {
 		kind(o, status, group)
 		for _, t := range status.Topics {
 			topic := semconv.MessagingDestinationName(t.Name)
-			o.ObserveInt64(consumed.Inst(), t.Finished, processed[t.Name])
+			o.ObserveInt64(consumed.Inst(), t.Finished, telemetry.Process(t.Name, groupName).Attributes(""))
 			byTopic(o, t, group, topic)
 			if lag, known := status.Lag[t.Name]; known {
 				shareLag(o, lag, group, topic)

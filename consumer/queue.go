@@ -55,7 +55,7 @@ func (q *queueSource) status(s *Status) membership {
 }
 
 func (q *queueSource) Capacity(topic string) (records int, outage bool) {
-	return q.c.routes[topic].Capacity()
+	return q.c.engine.RouteOf(topic).Capacity()
 }
 
 func (q *queueSource) Add(d *share.Delivery) {
@@ -65,7 +65,7 @@ func (q *queueSource) Add(d *share.Delivery) {
 		return
 	}
 	name := sched.Name{Topic: d.Record.Topic, Index: d.Record.Partition}
-	route, p := q.c.routes[name.Topic], q.open[name]
+	route, p := q.c.engine.RouteOf(name.Topic), q.open[name]
 	if p == nil {
 		p, _ = route.Open(q.values, name, -1, nil)
 		q.open[name] = p
@@ -102,7 +102,7 @@ func (q *queueSource) Rescue(ctx context.Context, d *share.Delivery) error {
 		return d.Reason
 	}
 	r := d.Record
-	return q.c.routes[r.Topic].Dispose(ctx, engine.Letter{
+	return q.c.engine.RouteOf(r.Topic).Dispose(ctx, engine.Letter{
 		Key: r.Key, Value: r.Value, Headers: r.Headers, Timestamp: r.Timestamp,
 		Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Attempts: int(d.Tries.Failed), Err: d.Reason,
 	})

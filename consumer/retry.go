@@ -2,7 +2,6 @@ package consumer
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"time"
 
@@ -31,20 +30,14 @@ func (r Retry) withDefaults() Retry {
 	return r
 }
 
-func (r Retry) forEngine(deadLetters bool) engine.Retry {
-	policy := engine.Retry{InitialWait: r.InitialWait, MaxWait: r.MaxWait, MaxAttempts: r.MaxAttempts, CountInOutages: r.MaxAttempts > 0}
-	if deadLetters {
-		policy.MaxAttempts = cmp.Or(r.MaxAttempts, 10)
-	}
-	return policy
+func (r Retry) forEngine() engine.Retry {
+	return engine.Retry{InitialWait: r.InitialWait, MaxWait: r.MaxWait, MaxAttempts: r.MaxAttempts}
 }
 
-func (r Retry) validate(deadLetters bool) error {
+func (r Retry) validate() error {
 	switch {
 	case r.MaxAttempts < 0:
 		return fmt.Errorf("Retry.MaxAttempts is %d: want at least 1, or 0 for the default", r.MaxAttempts)
-	case r.MaxAttempts > 0 && !deadLetters:
-		return errors.New("Retry.MaxAttempts needs DeadLetter.Topic or DeadLetter.Drop, to say where a record goes after its last attempt")
 	case r.InitialWait > r.MaxWait && r.MaxWait > 0:
 		return fmt.Errorf("Retry.InitialWait is %v, which is more than Retry.MaxWait (%v)", r.InitialWait, r.MaxWait)
 	}

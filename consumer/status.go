@@ -137,8 +137,8 @@ func (c *Consumer) Status() Status {
 		s.Stuck = append(s.Stuck, StuckCall(call))
 	}
 	member := c.source.status(&s)
-	for _, topic := range c.topics {
-		s.Topics = append(s.Topics, topicStatus(topic, c.routes[topic], member))
+	for _, rt := range c.engine.Routes() {
+		s.Topics = append(s.Topics, topicStatus(rt.Topic(), rt, member))
 	}
 	s.State = s.state(c.phase.Load(), member.joined)
 	return s
@@ -197,7 +197,7 @@ func (s Status) state(phase int32, joined bool) State {
 		return StateDisconnected
 	case down(""):
 		return StateUnavailable
-	case !slices.ContainsFunc(s.Topics, func(t TopicStatus) bool { return !t.Paused }):
+	case len(s.Topics) > 0 && !slices.ContainsFunc(s.Topics, func(t TopicStatus) bool { return !t.Paused }):
 		return StatePaused
 	case s.BufferedBytes > 0 || s.Running > 0 || s.Held > 0:
 		return StateWorking

@@ -1,6 +1,7 @@
 package keyweirtest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -52,19 +53,35 @@ func Emitted[K, V any](t testing.TB, result Result, topic keyweir.Topic[K, V]) [
 	return messages
 }
 
+// CallOption is a setting of [Call].
+type CallOption struct {
+	ctx     context.Context
+	attempt int
+}
+
+// WithContext gives the handler ctx's values, as Run's context does. Default: the test's.
+func WithContext(ctx context.Context) CallOption { return CallOption{ctx: ctx} }
+
+// WithAttempt sets the message's Attempt.
+func WithAttempt(n int) CallOption { return CallOption{attempt: max(n, 1)} }
+
 // Call runs the handler once on the record, with no broker, through a consumer's
 // own decoding and judging. The message is at partition 0 and offset 0, on its
-// first attempt. A batch handler gets a batch of one. The handler's own timeout
+// first attempt unless an option says otherwise. A batch handler gets a batch of one. The handler's own timeout
 // applies, and its rate limit does not.
-func Call(t testing.TB, handler consumer.Handler, record Record) Result {
+func Call(t testing.TB, handler consumer.Handler, record Record, opts ...CallOption) Result {
 	t.Helper()
+	settings := CallOption{ctx: t.Context(), attempt: 1}
+	for _, opt := range opts {
+		settings = CallOption{cmp.Or(opt.ctx, settings.ctx), cmp.Or(opt.attempt, settings.attempt)}
+	}
 	wire, err := record.wire()
 	if err != nil {
 		t.Fatalf("keyweirtest: %v", err)
 	}
-	ctx, cancel := context.WithTimeoutCause(t.Context(), patience, errPatience)
+	ctx, cancel := context.WithTimeoutCause(settings.ctx, patience, errPatience)
 	defer cancel()
-	result, err := engine.Try(ctx, engine.Handler(handler).Spec(), wire)
+	result, err := engine.Try(ctx, engine.Handler(handler).Spec(), wire, settings.attempt)
 	if err != nil {
 		t.Fatalf("keyweirtest: %v", err)
 	}
@@ -76,7 +93,7 @@ func Call(t testing.TB, handler consumer.Handler, record Record) Result {
 		return Result{Outcome: Done, emitted: result.Output}
 	case result.Action == sched.Defer:
 		return Result{Outcome: Deferred, Wait: result.Wait}
-	case result.Action == sched.Retry && result.Tries.Failed == 0:
+	case result.Action == sched.Retry && int(result.Tries.Failed) < settings.attempt:
 		return Result{Outcome: Unavailable, Err: cause}
 	case result.Action == sched.Retry:
 		return Result{Outcome: Retry, Err: cause}

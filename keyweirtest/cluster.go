@@ -65,10 +65,21 @@ func Start(t testing.TB, opts ...kfake.Opt) *Cluster {
 // CreateTopics creates the topics, each with that many partitions.
 func (c *Cluster) CreateTopics(partitions int, names ...string) {
 	c.t.Helper()
+	c.create(partitions, names)
+}
+
+// CreateCompactedTopics is CreateTopics for topics that keep each key's latest record.
+func (c *Cluster) CreateCompactedTopics(partitions int, names ...string) {
+	c.t.Helper()
+	c.create(partitions, names, "cleanup.policy=compact")
+}
+
+func (c *Cluster) create(partitions int, names []string, configs ...string) {
+	c.t.Helper()
 	ctx, cancel := c.wait()
 	defer cancel()
 	for _, name := range names {
-		c.must("CreateTopics", broker.CreateTopic(ctx, c.admin, name, partitions))
+		c.must("CreateTopics", broker.CreateTopic(ctx, c.admin, name, partitions, configs...))
 	}
 }
 

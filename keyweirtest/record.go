@@ -36,6 +36,16 @@ func RecordOf[K, V any](topic keyweir.Topic[K, V], value V) Record {
 	return ExternalRecord(topic, id, value)
 }
 
+// EventRecord is [RecordOf] for a topic of an interface type, whose concrete events
+// Go's type inference would refuse.
+func EventRecord[K, V any](topic keyweir.Topic[K, V], event any) Record {
+	value, ok := event.(V)
+	if !ok {
+		return Record{Topic: topic.Name(), err: fmt.Errorf("a %T is not one of its events", event)}
+	}
+	return RecordOf(topic, value)
+}
+
 // ExternalRecord returns a record with the given ID as its key, as another
 // system writes them to a topic from [keyweir.ExternalTopic] or [keyweir.RawTopic].
 func ExternalRecord[K, V any](topic keyweir.Topic[K, V], id K, value V) Record {

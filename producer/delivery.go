@@ -85,6 +85,14 @@ func (d *Delivery) partition() *partitionState {
 // Wait can be called again.
 func (d *Delivery) Wait(ctx context.Context) error { return d.outcome(ctx, false) }
 
+// Position is Wait that also returns where the record was written.
+func (d *Delivery) Position(ctx context.Context) (partition int32, offset int64, err error) {
+	if err := d.Wait(ctx); err != nil {
+		return 0, 0, err
+	}
+	return d.record.Partition, d.record.Offset, nil
+}
+
 // waitOnce is Wait for a caller who will not ask again.
 func (d *Delivery) waitOnce(ctx context.Context) error { return d.outcome(ctx, true) }
 

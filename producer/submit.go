@@ -28,6 +28,7 @@ func (c *Client) begin(ctx context.Context, topic *topicState, opts []Option) *D
 			d.record.Timestamp = opt.timestamp
 		}
 	}
+	outgoing.AddCommonHeaders(ctx, &d.record, c.cfg.Cluster.SendHeaders)
 	c.trace(d)
 	return d
 }

@@ -25,11 +25,12 @@ func (s *session) onAssigned(_ context.Context, _ *kgo.Client, added map[string]
 	<-s.ready
 	s.joined.Store(true)
 	s.counts.rebalances.Add(1)
+	topics := s.topicNames()
 	s.mu.Lock()
 	s.inGroup = true
 	for topic, indexes := range added {
 		for _, index := range indexes {
-			if slices.Contains(s.opts.Topics, topic) {
+			if slices.Contains(topics, topic) {
 				s.pending[Partition{topic, index}] = true
 			}
 		}
@@ -85,6 +86,7 @@ func (s *session) takeOn(ctx context.Context, offsets map[string]map[int32]kgo.O
 	if s.ending.Err() != nil {
 		return nil, nil
 	}
+	maps.DeleteFunc(offsets, func(topic string, _ map[int32]kgo.Offset) bool { return !s.consumes(topic) }) // it was just deleted
 	added, commits, err := s.arrivals(offsets)
 	if err != nil || len(added) == 0 {
 		return nil, err

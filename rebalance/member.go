@@ -29,6 +29,9 @@ type Options struct {
 	Topics  []string
 	Config  Config
 
+	// Matcher adds topics as they are found. With one, Topics may be empty.
+	Matcher Matcher
+
 	// DrainTimeout is how long running calls may take to finish on a stop.
 	// Default: 10 s.
 	DrainTimeout time.Duration
@@ -88,7 +91,11 @@ func NewMember(opts Options) (*Member, error) {
 		return nil, errors.New("Options.Latest and Options.From are both set: choose one")
 	}
 	cfg := opts.Config.withDefaults(opts.DrainTimeout)
-	if err := cmp.Or(client.ValidateMember(opts.Cluster, opts.Group, opts.Topics, opts.DrainTimeout), cfg.validate()); err != nil {
+	named := opts.Topics
+	if len(named) == 0 && opts.Matcher != nil {
+		named = []string{"none-yet"}
+	}
+	if err := cmp.Or(client.ValidateMember(opts.Cluster, opts.Group, named, opts.DrainTimeout), cfg.validate()); err != nil {
 		return nil, err
 	}
 	m := &Member{
@@ -132,6 +139,9 @@ func (m *Member) Run(ctx context.Context, work Work) error {
 
 func (m *Member) prepare(ctx context.Context) (err error) {
 	if m.topics, err = client.Check(ctx, m.admin, m.opts.Topics...); err != nil {
+		return err
+	}
+	if _, err := m.findMatches(ctx); err != nil {
 		return err
 	}
 	if err := client.CheckRead(ctx, m.admin, m.topics); err != nil {
@@ -199,9 +209,10 @@ func (m *Member) Status() Status {
 		Overflows: m.counts.overflows.Load(), Cancelled: m.counts.cancelled.Load(), DataLosses: m.counts.dataLosses.Load(),
 	}
 	if s := m.current.Load(); s != nil {
+		nothingToJoinFor := len(m.topicNames()) == 0
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		status.Joined = s.inGroup && !s.closing && m.Live()
+		status.Joined = !s.closing && (s.inGroup && m.Live() || nothingToJoinFor)
 		for p, h := range s.owned {
 			status.Ends[p] = h.end
 			if h.unreadable != nil {

@@ -34,6 +34,9 @@ func (s claims) Take(p fetch.Partition, topicID [16]byte, fetched kgo.FetchParti
 	case h == nil:
 	case h.unreadable != nil:
 		return true
+	case topicID != h.topicID && topicID != [16]byte{} && h.topicID != [16]byte{} && s.isMatched(p.Topic):
+		h.lose(ErrLost)
+		lifecycle.Signal(s.recheck)
 	case topicID != h.topicID && topicID != [16]byte{} && h.topicID != [16]byte{}:
 		s.recreated(p.Topic, topicID)
 	case s.accept(h, fetched):

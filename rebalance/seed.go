@@ -13,11 +13,13 @@ import (
 func (m *Member) findStart(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
+	topics := m.topicNames()
 	switch admin := kadm.NewClient(m.admin); {
+	case len(topics) == 0:
 	case m.opts.Latest:
-		m.startAt, err = admin.ListCommittedOffsets(ctx, m.opts.Topics...)
+		m.startAt, err = admin.ListCommittedOffsets(ctx, topics...)
 	case !m.opts.From.IsZero():
-		m.startAt, err = admin.ListOffsetsAfterMilli(ctx, max(0, m.opts.From.UnixMilli()), m.opts.Topics...)
+		m.startAt, err = admin.ListOffsetsAfterMilli(ctx, max(0, m.opts.From.UnixMilli()), topics...)
 	}
 	if err := cmp.Or(err, m.startAt.Error()); err != nil {
 		return fmt.Errorf("finding the offsets to start at: %w", err)
@@ -45,6 +47,9 @@ func (s *session) seed(ctx context.Context, added []Partition, commits map[Parti
 	if err := cmp.Or(err, known.Error()); err != nil {
 		return fmt.Errorf("reading the group's offsets: %w", err)
 	}
+	if len(known) == 0 && s.opts.Matcher != nil {
+		topics = s.topicNames() // all at once, since from then on the others would count as new
+	}
 	var seeds []*commit
 	for _, topic := range slices.Compact(topics) {
 		consumed := false
@@ -55,7 +60,8 @@ func (s *session) seed(ctx context.Context, added []Partition, commits map[Parti
 		}
 		s.Member.mu.Lock()
 		for index, end := range s.startAt[topic] {
-			if !consumed {
+			// A matched topic that is new to a group with offsets was created later.
+			if !consumed && (!s.isMatched(topic) || len(known) == 0) {
 				seeds = append(seeds, &commit{Partition: Partition{topic, index}, topicID: s.topics[topic].ID, position: position{end.Offset, -1, ""}})
 			}
 		}

@@ -39,6 +39,7 @@ type session struct {
 	committer chan struct{} // held while committing
 	assigning sync.Mutex    // held while partitions are taken on
 	reader    *fetch.Reader
+	missing   map[string]bool // matched topics that the last look did not find; belongs to watchTopics
 
 	// Guarded by committer.
 	undecided     []*commit // of a transaction whose end got no answer
@@ -93,6 +94,10 @@ func (m *Member) runSession() error {
 		loops.Go(loop)
 	}
 
+	if len(s.topicNames()) == 0 { // franz-go joins only once there is a topic
+		s.endRound()
+	}
+
 	<-s.ending.Done()
 	// franz-go sends no heartbeats during the revoke inside Close, so everything
 	// is handed over first.
@@ -112,7 +117,7 @@ func (s *session) clientOptions(ctx context.Context) []kgo.Opt {
 	return append(append(s.cfg.clientOptions(), s.reader.Options(s.admin)...),
 		kgo.WithContext(ctx),
 		kgo.ConsumerGroup(s.opts.Group),
-		kgo.ConsumeTopics(s.opts.Topics...),
+		kgo.ConsumeTopics(s.topicNames()...),
 		kgo.DisableAutoCommit(),
 		kgo.WithHooks(clientHooks{s}),
 		kgo.OnPartitionsAssigned(s.onAssigned),

@@ -2,6 +2,7 @@ package rebalance
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -32,9 +33,15 @@ func (s *session) watchTopics() {
 func (s *session) lookAtTopics() error {
 	ctx, cancel := context.WithTimeout(s.life, 2*requestTimeout)
 	defer cancel()
-	found, err := client.Look(ctx, s.admin, s.opts.Topics...)
+	subscribed := s.topicNames()
+	found, err := client.Look(ctx, s.admin, subscribed...)
+	err = s.noteMissing(ctx, subscribed, found, err)
 	for name, now := range found {
 		known := s.topic(name)
+		if now.Replaces(known) && s.isMatched(name) {
+			s.dropTopic(name) // and the new one matches in its place
+			continue
+		}
 		if now.Replaces(known) {
 			s.recreated(name, now.ID)
 			continue
@@ -45,11 +52,13 @@ func (s *session) lookAtTopics() error {
 		}
 	}
 
+	err = errors.Join(err, s.followMatches(ctx))
+
 	var topics []string
 	for _, p := range names(s.holdings(nil)) {
 		topics = append(topics, p.Topic)
 	}
-	if err != nil || len(topics) == 0 {
+	if found == nil || len(topics) == 0 {
 		return err
 	}
 	ctx, cancel = context.WithTimeout(ctx, watchInterval)
@@ -58,7 +67,7 @@ func (s *session) lookAtTopics() error {
 	starts, _ := admin.ListStartOffsets(ctx, topics...) // each partition has its own error
 	ends, _ := admin.ListCommittedOffsets(ctx, topics...)
 	s.noteBounds(starts, ends)
-	return s.retryUnreadable(ctx)
+	return errors.Join(err, s.retryUnreadable(ctx))
 }
 
 func (s *session) noteBounds(starts, ends kadm.ListedOffsets) {

@@ -63,6 +63,16 @@ func Look(ctx context.Context, cl *kgo.Client, topics ...string) (map[string]Top
 	return readTopics(resp)
 }
 
+// LookAtAll returns the topics that the login may see, without those that have an error.
+func LookAtAll(ctx context.Context, cl *kgo.Client) (map[string]Topic, error) {
+	resp, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, cl)
+	if err != nil {
+		return nil, explain(cl.OptValue(kgo.SeedBrokers), err)
+	}
+	found, _ := readTopics(resp)
+	return found, nil
+}
+
 func metadataRequest(topics []string) kmsg.MetadataRequest {
 	req := kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}}
 	for _, topic := range topics {

@@ -151,7 +151,7 @@ func (rt *Route) runBatch(scope *scope, v *verdict) error {
 		v.given = append(v.given, i) // first, so that a codec's Goexit fails it too
 		err := rt.refusal(r)
 		if err == nil {
-			err = into.Add(scope.ctx, rt, r, headersOf(r))
+			err = into.Add(scope.ctx, rt, r, Headers(r))
 		}
 		if err == nil && key != afterLetter {
 			if keys != nil {
@@ -174,7 +174,7 @@ func (rt *Route) runBatch(scope *scope, v *verdict) error {
 	if len(v.given) == 0 {
 		return nil
 	}
-	return batch.Run(scope.call)
+	return batch.Run(scope.call, rt)
 }
 
 // leaveOut judges a record that is not in the batch, and returns its key's new state.

@@ -18,6 +18,9 @@ type DeadLetter struct {
 	Drop  func(context.Context, Letter) error
 }
 
+// IsSet reports whether there is somewhere.
+func (d DeadLetter) IsSet() bool { return d.Topic != "" || d.Drop != nil }
+
 // LetterWriter writes to the dead-letter topic, and returns nil once the broker has the letter.
 type LetterWriter interface {
 	Write(ctx context.Context, l Letter) error
@@ -27,7 +30,7 @@ type LetterWriter interface {
 func (rt *Route) giveUp(r *sched.Record, tries sched.Tries, cause error) sched.Result {
 	tries.Waits, tries.MaxBatch = 0, 0
 	// The blame for a crash is an inference, so it never makes a record disappear.
-	if to := rt.e.cfg.DeadLetter; to.Topic != "" || to.Drop != nil && !errors.Is(cause, errEndsProcess) {
+	if to := rt.policy.DeadLetter; to.Topic != "" || to.Drop != nil && !errors.Is(cause, errEndsProcess) {
 		return sched.Result{Action: sched.Write, Tries: tries, Output: &letterOutput{rt, Plain(cause)}}
 	}
 	if rt.heldLog.Allow() {
@@ -53,10 +56,10 @@ func (o *letterOutput) Write(ctx context.Context, r *sched.Record) sched.Result 
 	}
 	p := r.Partition()
 	l := Letter{
-		Key: r.Key(), Value: r.Value(), Headers: headersOf(r), Timestamp: Timestamp(r),
+		Key: r.Key(), Value: r.Value(), Headers: Headers(r), Timestamp: Timestamp(r),
 		Topic: p.Topic, Partition: p.Index, Offset: r.Offset, Attempts: int(r.Tries.Failed), Err: o.cause,
 	}
-	if e := o.rt.e; e.Letters != nil && e.Outputs.Writer == nil {
+	if o.rt.policy.DeadLetter.Topic != "" && o.rt.e.Outputs.Writer == nil {
 		return o.rt.stageLetter(r, l)
 	}
 	return o.rt.afterWrite(r, o.rt.Dispose(ctx, l))
@@ -69,7 +72,7 @@ func (*letterOutput) Size() int64 { return 256 }
 func (rt *Route) afterWrite(r *sched.Record, err error) sched.Result {
 	result := sched.Result{Action: sched.Done}
 	if err != nil {
-		result = sched.Result{Action: sched.Retry, Wait: rt.e.cfg.Retry.wait(r.Tries.Waits), Tries: r.Tries, Err: err}
+		result = sched.Result{Action: sched.Retry, Wait: rt.policy.Retry.wait(r.Tries.Waits), Tries: r.Tries, Err: err}
 		result.Tries.Waits++
 	}
 	if r.Ticket != nil {
@@ -82,12 +85,12 @@ func (rt *Route) afterWrite(r *sched.Record, err error) sched.Result {
 func (rt *Route) Dispose(ctx context.Context, l Letter) (err error) {
 	l.Group = rt.e.cfg.Group
 	verb, count := "dropped", &rt.Dropped
-	if rt.e.Letters == nil {
-		err = rt.e.drop(ctx, l)
+	if topic := rt.policy.DeadLetter.Topic; topic == "" {
+		err = rt.drop(ctx, l)
 	} else {
 		verb, count = "sent to the dead-letter topic", &rt.DeadLetters
 		end := rt.traceDeadLetter(ctx, l)
-		err = rt.e.Letters.Write(ctx, l)
+		err = rt.e.Letters[topic].Write(ctx, l)
 		end(err)
 	}
 	if err == nil {
@@ -97,14 +100,14 @@ func (rt *Route) Dispose(ctx context.Context, l Letter) (err error) {
 	return err
 }
 
-func (e *Engine) drop(ctx context.Context, l Letter) error {
+func (rt *Route) drop(ctx context.Context, l Letter) error {
 	select {
-	case e.drops <- struct{}{}:
-		defer func() { <-e.drops }()
+	case rt.e.drops <- struct{}{}:
+		defer func() { <-rt.e.drops }()
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	return guard.Apart(func() error { return e.cfg.DeadLetter.Drop(ctx, l) })
+	return guard.Apart(func() error { return rt.policy.DeadLetter.Drop(ctx, l) })
 }
 
 func (rt *Route) logDisposal(ctx context.Context, verb string, l Letter, err error) {

@@ -141,6 +141,7 @@ func Emit(ctx context.Context, r *kgo.Record, partitioner keying.Partitioner, en
 }
 
 func (e *Engine) prepare(ctx context.Context, r *kgo.Record, partitioner keying.Partitioner) error {
+	outgoing.AddCommonHeaders(ctx, r, e.cfg.Cluster.SendHeaders)
 	r.Headers = e.tracer.Inject(ctx, r.Headers)
 	if err := outgoing.Check(r, 1<<30, "the limit"); err != nil || e.Outputs.Topics == nil {
 		return Mark(ErrPermanent, err)
@@ -306,7 +307,7 @@ func (rt *Route) attachOutputs(call *sched.Call, results []sched.Result, emissio
 // once its letter is known to be fit for the next transaction.
 func (rt *Route) stageLetter(r *sched.Record, l Letter) sched.Result {
 	l.Group = rt.e.cfg.Group
-	record := l.Record(rt.e.cfg.DeadLetter.Topic)
+	record := l.Record(rt.policy.DeadLetter.Topic)
 	err := rt.e.Outputs.Topics.Check(record)
 	rt.logDisposal(context.Background(), "sent to the dead-letter topic", l, err)
 	result := rt.afterWrite(r, err)

@@ -5,7 +5,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,7 +15,6 @@ import (
 
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/semconv/v1.45.0/messagingconv"
-	"golang.org/x/time/rate"
 
 	"github.com/keyweir/keyweir"
 	"github.com/keyweir/keyweir/internal/client"
@@ -54,13 +52,13 @@ type Engine struct {
 
 	// These may be set before Start.
 	Gate    Gate
-	Letters LetterWriter // if there is a dead-letter topic
+	Letters map[string]LetterWriter // for each dead-letter topic
 	Outputs Outputs
 
 	cfg      Config
 	log      *slog.Logger
-	routes   []*Route
-	drops    chan struct{} // limits the calls to Drop, which may count on the limit that handlers have
+	routes   atomic.Pointer[[]*Route] // by topic; the slice is replaced, never changed
+	drops    chan struct{}            // limits the calls to Drop, which may count on the limit that handlers have
 	quit     context.CancelFunc
 	watching sync.WaitGroup
 
@@ -75,8 +73,10 @@ const maxWrites = 2048
 // New makes an engine with no routes.
 func New(cfg Config) (*Engine, error) {
 	e := &Engine{
-		Scheduler: sched.New(sched.Config{Concurrency: cfg.Concurrency, Writes: max(cfg.Concurrency, maxWrites), Budget: cfg.BufferBytes, OnFlow: cfg.OnFlow}),
-		cfg:       cfg, log: client.Logger(cfg.Cluster).With("group", cfg.Group), tracer: telemetry.NewTracer(cfg.Cluster),
+		Scheduler: sched.New(sched.Config{
+			Concurrency: cfg.Concurrency, Writes: max(cfg.Concurrency, maxWrites), Budget: cfg.BufferBytes, OnFlow: cfg.OnFlow,
+		}),
+		cfg: cfg, log: client.Logger(cfg.Cluster).With("group", cfg.Group), tracer: telemetry.NewTracer(cfg.Cluster),
 		drops: make(chan struct{}, cfg.Concurrency),
 	}
 	meter := telemetry.Meter(cfg.Cluster)
@@ -85,6 +85,7 @@ func New(cfg Config) (*Engine, error) {
 	if err := errors.Join(processErr, sendsErr); err != nil {
 		return nil, fmt.Errorf("Cluster.MeterProvider: %w", err)
 	}
+	e.routes.Store(new([]*Route))
 	e.processDuration, e.sends = process.Inst(), sends
 	return e, nil
 }
@@ -105,59 +106,3 @@ func (e *Engine) Close() []sched.Running {
 	e.watching.Wait()
 	return e.Scheduler.Close()
 }
-
-// Route runs one handler's calls.
-type Route struct {
-	*sched.Route
-	e       *Engine
-	spec    Spec
-	tracker Tracker
-	log     *slog.Logger
-	process telemetry.Operation
-
-	Keys                                   telemetry.KeySample
-	Retries, DeadLetters, Dropped, Emitted atomic.Int64
-
-	// Failures can come by the thousand. Each kind has its own allowance of
-	// log lines, so that the common ones cannot drown out the grave.
-	retryLog, deadLog, heldLog *rate.Limiter
-	outageLog, pauseLog        rate.Sometimes
-	outageLogged               atomic.Bool
-	wasPaused                  map[*sched.Partition]bool // belongs to logPauses
-	heldUnlogged               atomic.Bool
-	heldBurst                  bool      // belongs to logHeld
-	heldCounted                time.Time // belongs to logHeld
-
-	contexts    atomic.Pointer[contextBlock]
-	keysChecked atomic.Int32
-	wrongKey    atomic.Bool
-}
-
-// AddRoute must be called before Start. The route's logs and telemetry name spec.Topic.
-func (e *Engine) AddRoute(spec Spec) *Route {
-	spec.Timeout = cmp.Or(spec.Timeout, e.cfg.CallTimeout)
-	rt := &Route{
-		e: e, spec: spec, log: e.log.With("topic", spec.Topic), process: telemetry.Process(spec.Topic, e.cfg.Group),
-		retryLog: rate.NewLimiter(1, 20), deadLog: rate.NewLimiter(1, 20), heldLog: rate.NewLimiter(1, 20),
-		outageLog: rate.Sometimes{Interval: 30 * time.Second}, pauseLog: rate.Sometimes{Interval: 30 * time.Second},
-		heldCounted: time.Now(),
-	}
-	if spec.NewTracker != nil {
-		rt.tracker = spec.NewTracker(Group{Name: e.cfg.Group, Shared: e.cfg.Shared, Log: rt.log})
-	}
-	rt.contexts.Store(new(contextBlock))
-	rt.Keys.KeylessApart = e.cfg.Ordering != sched.ByKey
-	limits := sched.RouteConfig{
-		Ordering: e.cfg.Ordering, Run: rt.run, Concurrency: spec.Concurrency, Limiter: spec.Limiter, ProbeWait: e.cfg.Retry.probeWait,
-		MaxRecords: spec.MaxRecords, MaxBytes: spec.MaxBytes, MaxWait: spec.MaxWait, TenantLimits: spec.TenantLimits,
-	}
-	if spec.Tenant != nil {
-		limits.Tenants = rt.tenants
-	}
-	rt.Route = e.Route(limits)
-	e.routes = append(e.routes, rt)
-	return rt
-}
-
-// Process describes the route's work for telemetry.
-func (rt *Route) Process() telemetry.Operation { return rt.process }

@@ -72,8 +72,8 @@ func packHeaders(b []byte, headers []kgo.RecordHeader) []byte {
 	return b
 }
 
-// headersOf returns a record's headers, which share its bytes.
-func headersOf(r *sched.Record) keyweir.Headers { return unpackHeaders(r.Headers()) }
+// Headers returns a record's headers, which share its bytes.
+func Headers(r *sched.Record) keyweir.Headers { return unpackHeaders(r.Headers()) }
 
 func unpackHeaders(b []byte) keyweir.Headers {
 	if len(b) == 0 {

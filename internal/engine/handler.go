@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"regexp"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -22,8 +23,9 @@ func (h Handler) Spec() Spec { return h.spec }
 
 // Spec is a handler without its type parameters, and its limits.
 type Spec struct {
-	Topic string
-	Err   error // what is wrong with it, if anything
+	Topic   string
+	Pattern *regexp.Regexp // if set, it chooses the topics, and Topic names none
+	Err     error          // what is wrong with it, if anything
 
 	Concurrency          int
 	Limiter              *rate.Limiter
@@ -31,6 +33,12 @@ type Spec struct {
 	MaxRecords, MaxBytes int
 	MaxWait              time.Duration
 
+	// These replace the engine's, if they are set.
+	Ordering   *sched.Ordering
+	Retry      *Retry
+	DeadLetter *DeadLetter
+
+	Around       Around     // may be nil
 	Tenant       TenantFunc // nil without tenants
 	TenantLimits sched.TenantLimits
 
@@ -42,9 +50,12 @@ type Spec struct {
 	NewBatch func(size int) Batch
 }
 
+// Around surrounds the call of a handler with these records.
+type Around func(ctx context.Context, records []*sched.Record, call func(context.Context) error) error
+
 // Batch collects decoded records and then calls the handler with them.
 type Batch interface {
 	Add(ctx context.Context, rt *Route, r *sched.Record, headers keyweir.Headers) error
 	// Run may return [RecordErrors].
-	Run(ctx context.Context) error
+	Run(ctx context.Context, rt *Route) error
 }

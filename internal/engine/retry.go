@@ -9,7 +9,7 @@ import (
 // Retry paces and limits the attempts at a record.
 type Retry struct {
 	InitialWait, MaxWait time.Duration
-	MaxAttempts          int  // 0 for no limit
+	MaxAttempts          int  // 0 for the default
 	CountInOutages       bool // the user has set MaxAttempts
 }
 

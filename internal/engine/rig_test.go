@@ -68,10 +68,6 @@ func (r *rig) start(cfg engine.Config, handlers ...consumer.Handler) {
 	cfg.Group, cfg.OnFlow, cfg.Cluster.Logger = "group", func() {}, slog.New(slog.NewTextHandler(r, nil))
 	cfg.Concurrency, cfg.BufferBytes = cmp.Or(cfg.Concurrency, 64), cmp.Or(cfg.BufferBytes, 64<<20)
 	cfg.Retry.InitialWait, cfg.Retry.MaxWait = cmp.Or(cfg.Retry.InitialWait, 100*time.Millisecond), cmp.Or(cfg.Retry.MaxWait, 30*time.Second)
-	cfg.Retry.CountInOutages = cfg.Retry.MaxAttempts > 0
-	if cfg.DeadLetter.Drop != nil {
-		cfg.Retry.MaxAttempts = cmp.Or(cfg.Retry.MaxAttempts, 10)
-	}
 	var err error
 	if r.Engine, err = engine.New(cfg); err != nil {
 		r.t.Fatal(err)

@@ -27,7 +27,7 @@ func (rt *Route) begin(s *scope, call *sched.Call) {
 		s.ctx, s.limits = rt.limit(call)
 	}
 	if rt.spec.One != nil {
-		s.headers = headersOf(call.Records[0])
+		s.headers = Headers(call.Records[0])
 	}
 	rt.observe(s, call.Records)
 	s.call = rt.newCallContext(s.ctx)

@@ -49,7 +49,7 @@ func (rt *Route) observe(s *scope, records []*sched.Record) {
 func (rt *Route) link(span trace.Span, records []*sched.Record) {
 	var sampled, others []trace.Link
 	for _, r := range records {
-		origin := trace.SpanContextFromContext(rt.e.tracer.Extract(context.Background(), headersOf(r)))
+		origin := trace.SpanContextFromContext(rt.e.tracer.Extract(context.Background(), Headers(r)))
 		links := &others
 		if origin.IsSampled() {
 			links = &sampled
@@ -111,7 +111,7 @@ func failureKind(err error) string {
 // traceDeadLetter starts the span of a dead letter, in the record's own trace.
 // The letter keeps the record's headers, so a replay continues that trace too.
 func (rt *Route) traceDeadLetter(ctx context.Context, l Letter) (end func(error)) {
-	send, began := telemetry.Send(rt.e.cfg.DeadLetter.Topic), time.Now()
+	send, began := telemetry.Send(rt.policy.DeadLetter.Topic), time.Now()
 	_, span := rt.e.tracer.Start(rt.e.tracer.Extract(ctx, l.Headers), send.Name, send.Start...)
 	span.SetAttributes(attemptKey.Int(l.Attempts), attribute.String("keyweir.dead_letter.reason", failureKind(l.Err)))
 	return func(err error) {

@@ -14,13 +14,15 @@ import (
 )
 
 // Try runs one call on one record, with no broker. Its errors are about the handler's set-up.
-func Try(ctx context.Context, spec Spec, record *kgo.Record) (sched.Result, error) {
+func Try(ctx context.Context, spec Spec, record *kgo.Record, attempt int) (sched.Result, error) {
 	switch {
 	case spec.Err != nil:
 		return sched.Result{}, spec.Err
 	case spec.Topic == "":
 		return sched.Result{}, errors.New("the handler is empty: make it with Handle or HandleBatch")
-	case spec.Topic != record.Topic:
+	case spec.Pattern != nil && !spec.Pattern.MatchString(record.Topic):
+		return sched.Result{}, fmt.Errorf("the record is for topic %q, and the handler for the pattern %q", record.Topic, spec.Pattern)
+	case spec.Pattern == nil && spec.Topic != record.Topic:
 		return sched.Result{}, fmt.Errorf("the record is for topic %q, and the handler for topic %q", record.Topic, spec.Topic)
 	}
 	e, err := New(Config{
@@ -32,6 +34,7 @@ func Try(ctx context.Context, spec Spec, record *kgo.Record) (sched.Result, erro
 	}
 	spec.Limiter, spec.MaxRecords = nil, 1 // so that the call starts at once
 	spec.NewTracker = nil                  // every trial has the same offset
+	spec.Retry, spec.DeadLetter = nil, nil // and its record goes nowhere
 	rt := e.AddRoute(spec)
 	ticket := &trialTicket{rt: rt, settled: make(chan sched.Result, 1)}
 	e.Start()
@@ -39,7 +42,7 @@ func Try(ctx context.Context, spec Spec, record *kgo.Record) (sched.Result, erro
 	defer e.Close()
 	defer p.Close()
 	defer p.Drain(ctx)
-	rt.Push(p, record, ticket, sched.Tries{})
+	rt.Push(p, record, ticket, sched.Tries{Failed: int32(attempt - 1)})
 	select {
 	case result := <-ticket.settled:
 		return result, nil

@@ -97,7 +97,7 @@ func (v *verdict) judge(i int, err error, alone bool) sched.Result {
 		return v.set(i, err, sched.Result{Action: sched.Retry, Wait: wait, Tries: tries})
 	}
 
-	policy := rt.e.cfg.Retry
+	policy := rt.policy.Retry
 	tries.Failed++
 	if errors.Is(err, ErrPermanent) {
 		return v.set(i, err, rt.giveUp(r, tries, err))
@@ -152,7 +152,7 @@ func (v *verdict) judgeBatch(err error) {
 		wait, halve, spent.Failed = askedFor, failures >= 5, 1
 		v.failed(err)
 	default:
-		wait, spent.Failed = rt.e.cfg.Retry.wait(0), 1
+		wait, spent.Failed = rt.policy.Retry.wait(0), 1
 		v.failed(err)
 	}
 	size := int32(len(v.given))
@@ -179,7 +179,7 @@ func (v *verdict) judgeBatch(err error) {
 // failed notes a plain error as evidence of an outage. It is none under a limit
 // on attempts that the user has set, which bounds the retries by itself.
 func (v *verdict) failed(err error) {
-	if v.rt.e.cfg.Retry.CountInOutages {
+	if v.rt.policy.Retry.CountInOutages {
 		return
 	}
 	v.note(sched.Failed)
@@ -196,7 +196,7 @@ func (v *verdict) unavailable(err error, waits int32) time.Duration {
 		v.outcome.Pause = max(v.outcome.Pause, wait)
 		return wait
 	}
-	return v.rt.e.cfg.Retry.probeWait(waits)
+	return v.rt.policy.Retry.probeWait(waits)
 }
 
 func (v *verdict) logOutage(text string, err error) {

@@ -19,7 +19,7 @@ var PauseText = map[sched.PauseReason]string{sched.BufferFull: "buffer", sched.T
 // logPauses names the partitions that were paused at this check and the one
 // before. Shorter pauses are how any backlog is read.
 func (e *Engine) logPauses() {
-	for _, rt := range e.routes {
+	for _, rt := range e.Routes() {
 		status, paused := rt.Status(), map[*sched.Partition]bool{}
 		lasting := map[sched.PauseReason][]int32{}
 		for name, p := range status.Partitions {
@@ -58,7 +58,7 @@ func (rt *Route) logPaused(lasting map[sched.PauseReason][]int32, status sched.R
 // holds its partition's commit. It does so when a burst of them has ended that was
 // too large to log one by one, and as a reminder.
 func (e *Engine) logHeld() {
-	for _, rt := range e.routes {
+	for _, rt := range e.Routes() {
 		unlogged := rt.heldUnlogged.Swap(false)
 		burstEnded := rt.heldBurst && !unlogged
 		rt.heldBurst = unlogged

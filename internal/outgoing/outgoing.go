@@ -103,6 +103,20 @@ func AddHeader(r *kgo.Record, h keyweir.Header) {
 	r.Headers = append(r.Headers, keyweir.Header{Key: h.Key, Value: bytes.Clone(h.Value)})
 }
 
+// AddCommonHeaders adds those that [keyweir.Cluster.SendHeaders], which may be nil,
+// gives. A header that the record has already wins.
+func AddCommonHeaders(ctx context.Context, r *kgo.Record, common func(context.Context) keyweir.Headers) {
+	if common == nil {
+		return
+	}
+	own := keyweir.Headers(r.Headers)
+	for _, h := range common(ctx) {
+		if _, set := own.Get(h.Key); !set {
+			AddHeader(r, h)
+		}
+	}
+}
+
 // Size returns the bytes in r's key, value and headers.
 func Size(r *kgo.Record) int {
 	size := len(r.Key) + len(r.Value)

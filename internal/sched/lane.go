@@ -61,6 +61,7 @@ func (rt *Route) makeReady(c *chain) {
 	switch {
 	case rt.Tenants == nil:
 		rt.lanes[kind].queue = append(rt.lanes[kind].queue, c)
+		rt.activate()
 	case c.head.tenant == nil:
 		c.state, rt.unsorted = sorting, append(rt.unsorted, c)
 		rt.startSorter()
@@ -72,6 +73,7 @@ func (rt *Route) makeReady(c *chain) {
 
 // offer puts p in the ring.
 func (rt *Route) offer(p *Partition) {
+	rt.activate()
 	if rt.Tenants != nil {
 		rt.startSorter()
 	}

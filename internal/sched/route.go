@@ -2,6 +2,7 @@ package sched
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -57,7 +58,8 @@ type Route struct {
 	runningOld int      // calls that are not of the fresh lane
 	freshCalls int      // since the last of those
 	lastOld    laneKind // the lane of that one
-	look       int      // the last search in which it was asked for a call
+	isActive   bool
+	look       int // the last search in which it was asked for a call
 
 	done      int64
 	bytes     int64
@@ -80,6 +82,21 @@ func (s *Scheduler) Route(cfg RouteConfig) *Route {
 	defer s.mu.Unlock()
 	s.routes = append(s.routes, rt)
 	return rt
+}
+
+// Remove takes a route with no partitions out of the scheduler.
+func (rt *Route) Remove() {
+	s := rt.s
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.routes = slices.DeleteFunc(s.routes, func(other *Route) bool { return other == rt })
+}
+
+// activate follows anything that gives the route work.
+func (rt *Route) activate() {
+	if !rt.isActive {
+		rt.isActive, rt.s.active = true, append(rt.s.active, rt)
+	}
 }
 
 // SetPaused stops or resumes the starting of calls.
@@ -133,13 +150,18 @@ func (s *Scheduler) nextCall() *Call {
 
 // leastBusy returns a route with work that this search has not yet asked. Equals take turns.
 func (s *Scheduler) leastBusy() (least *Route) {
+	for i := len(s.active) - 1; i >= 0; i-- {
+		if rt := s.active[i]; len(s.active) > 1 && !rt.hasWork() {
+			rt.isActive, s.active = false, slices.Delete(s.active, i, i+1)
+		}
+	}
 	i := s.turn
-	for range s.routes {
+	for range s.active {
 		i++
-		if i >= len(s.routes) {
+		if i >= len(s.active) {
 			i = 0
 		}
-		if rt := s.routes[i]; rt.look != s.look && rt.hasWork() && (least == nil || rt.running < least.running) {
+		if rt := s.active[i]; rt.look != s.look && rt.hasWork() && (least == nil || rt.running < least.running) {
 			least, s.turn = rt, i
 		}
 	}
@@ -150,7 +172,7 @@ func (s *Scheduler) leastBusy() (least *Route) {
 }
 
 func (s *Scheduler) anyReady() bool {
-	for _, rt := range s.routes {
+	for _, rt := range s.active {
 		if rt.hasWork() && rt.mayStart() {
 			return true
 		}

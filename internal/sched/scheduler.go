@@ -50,8 +50,9 @@ type Scheduler struct {
 	closed  bool
 	quick   quickCalls
 	routes  []*Route
-	turn    int // the route that started the last call
-	look    int // counts the searches for a route
+	active  []*Route // those that may have work; with patterns, most have none
+	turn    int      // the route that started the last call
+	look    int      // counts the searches for a route
 
 	now        time.Duration // since began, as of the last tick
 	due        chainHeap     // every waiting chain, by the time when it may go on

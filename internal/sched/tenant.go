@@ -121,6 +121,7 @@ func (t *tenant) offer() {
 	for kind := range t.lanes {
 		if l := &t.route.lanes[kind]; t.lanes[kind].hasWork() && !t.inTurn[kind] {
 			t.inTurn[kind], l.tenants = true, append(l.tenants, t)
+			t.route.activate()
 		}
 	}
 }

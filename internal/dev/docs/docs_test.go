@@ -20,10 +20,10 @@ const (
 
 // imports are the packages that a page may use without saying so.
 var imports = []string{
-	"context", "errors", "fmt", "log", "net/http", "os", "os/signal", "syscall", "testing", "time", "crypto/tls",
+	"context", "errors", "fmt", "log", "net/http", "os", "os/signal", "regexp", "syscall", "testing", "time", "crypto/tls",
 	"github.com/twmb/franz-go/pkg/kgo", "github.com/twmb/franz-go/pkg/sasl/scram", "golang.org/x/time/rate",
 	"github.com/twmb/franz-go/pkg/sasl/oauth",
-	module, module + "/consumer", module + "/keying", module + "/keyweirtest", module + "/producer", module + "/rebalance", module + "/share",
+	module, module + "/consumer", module + "/keying", module + "/keyweirtest", module + "/producer", module + "/rebalance", module + "/share", module + "/table",
 	module + "/debezium",
 	module + "/postgres", "github.com/jackc/pgx/v5", "github.com/jackc/pgx/v5/pgxpool",
 	module + "/codec/avro", module + "/codec/avrosr", module + "/codec/protobuf", module + "/codec/protobufsr", module + "/codec/registry",
