@@ -25,6 +25,7 @@ type scenario struct {
 	tenants  bool
 	deletes  bool // compaction and retention
 	overflow bool // commits have little room
+	apart    bool // and point to a whole checkpoint, which can go missing
 	truncate bool
 	reaches  []string // what must happen under some seed
 }
@@ -37,6 +38,10 @@ func TestSchedulerAgreesWithTheModel(t *testing.T) {
 		"overflow":     {overflow: true, stuck: true, reaches: []string{"overflow", "refill"}},
 		"parking":      {stuck: true, reaches: []string{"refill", "parked at a handover", "opened parked", "full"}},
 		"crowd":        {stuck: true, crowd: true, deletes: true, reaches: []string{"refill", "parked at a handover", "opened parked"}},
+		"stored apart": {
+			stuck: true, crowd: true, overflow: true, apart: true, deletes: true,
+			reaches: []string{"whole read", "whole missing", "handover in a sweep"},
+		},
 		"no order":     {ordering: sched.Unordered, stuck: true, crowd: true, reaches: []string{"refill", "parked at a handover"}},
 		"tenants":      {tenants: true, stuck: true, crowd: true, deletes: true, reaches: []string{"refill", "batch", "opened parked"}},
 		"tenant flood": {tenants: true, crowd: true, reaches: []string{"refill", "parked at a handover"}},

@@ -19,6 +19,7 @@ type lane struct {
 
 	offset   int64
 	metadata string
+	whole    []byte // the copy that the commit points to, if any
 }
 
 // feed fetches for a partition that has room, and reports whether it got any.
@@ -78,12 +79,25 @@ func (m *model) commit(l *lane) {
 	if m.overflow {
 		limit = 36 + m.rng.IntN(40)
 	}
+	l.whole = nil
+	if m.apart {
+		l.whole, limit = checkpoint.Marshal(progress, checkpoint.Log{}), limit+40
+		progress.Notes = &checkpoint.Notes{Whole: checkpoint.Pointer{Sum: 1}}
+	}
 	metadata, whole := checkpoint.Encode(progress, checkpoint.Log{}, limit)
 	if offset := progress.Offset(); offset < l.offset && !m.truncate || progress.Horizon > l.end {
 		m.t.Fatalf("after a commit at %d, with the log's end at %d, progress is %+v", l.offset, l.end, progress)
 	}
 	l.offset, l.metadata = progress.Offset(), metadata
 	stored, _ := checkpoint.Decode(l.metadata, l.offset)
+	if m.apart && m.rng.IntN(4) > 0 {
+		m.seen["whole read"]++
+		stored, _ = checkpoint.Unmarshal(l.whole, l.offset)
+		whole = true
+	} else if m.apart && !whole {
+		m.seen["whole missing"]++
+		l.whole = nil
+	}
 	if stored == nil {
 		m.t.Fatalf("%+v does not decode", progress)
 	}
@@ -128,6 +142,9 @@ func (m *model) handOver(l *lane) {
 	}
 	m.inspect()
 	m.seen["clean handover"]++
+	if m.delivery != nil {
+		m.seen["handover in a sweep"]++
+	}
 	m.seen["parked at a handover"] += l.owner.Status().Parked
 	m.commit(l)
 	m.reassign(l)
@@ -151,6 +168,9 @@ func (m *model) reassign(l *lane) {
 // reach the first offset to fetch.
 func (m *model) assign(l *lane) {
 	inherited, _ := checkpoint.Decode(l.metadata, l.offset)
+	if l.whole != nil {
+		inherited, _ = checkpoint.Unmarshal(l.whole, l.offset)
+	}
 	trusted := false
 	if inherited != nil {
 		horizon := inherited.Horizon
