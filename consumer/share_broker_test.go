@@ -91,13 +91,14 @@ func TestShareMemberCarriesOnWhenMetadataLeavesOutAPartition(t *testing.T) {
 		for i, t := range topics {
 			if *t.Topic == topic && j.count() == 2 && omissions.Add(1) < 30 {
 				topics[i].Partitions = slices.DeleteFunc(t.Partitions, func(p kmsg.MetadataResponseTopicPartition) bool {
-					return p.Partition == 1
+					return p.Partition == 0
 				})
 			}
 		}
 	}, kmsg.Metadata)}
 	w.start(cfg, j.handle(topic, nil))
 	testkafka.Eventually(t, "the answers to be whole again", func() bool { return omissions.Load() > 30 })
+	w.Log.Wait("cannot fetch; trying again", topic)
 	w.load(topic, 2, 2, 2)
 	j.exactlyOnce(4)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -86,7 +85,7 @@ func (rd *reader) fetchFailed(e kgo.FetchError) {
 	case starting && errors.Is(err, kerr.GroupMaxSizeReached):
 		m.run.Fail(fmt.Errorf("group %q is full: run fewer members with more Concurrency, or raise group.share.max.size: %w",
 			m.opts.Group, err))
-	case e.Topic != "" && isDecodeError(err):
+	case isDecodeError(e):
 		m.stopAtUnreadable(partition{e.Topic, e.Partition}, err)
 	default:
 		m.fetchLog.Do(func() {
@@ -95,11 +94,8 @@ func (rd *reader) fetchFailed(e kgo.FetchError) {
 	}
 }
 
-// isDecodeError tells by elimination, because franz-go passes on whatever a
-// decompressor returns, and does not export its error for incomplete metadata.
-func isDecodeError(err error) bool {
-	if errors.As(err, new(*kerr.Error)) {
-		return errors.Is(err, kerr.CorruptMessage)
-	}
-	return !strings.Contains(err.Error(), "metadata update is missing a partition")
+// isDecodeError tells by elimination, because franz-go passes on whatever a decompressor
+// returns. Its other errors are the broker's, or name no partition, as for incomplete metadata.
+func isDecodeError(e kgo.FetchError) bool {
+	return e.Topic != "" && e.Partition >= 0 && (errors.Is(e.Err, kerr.CorruptMessage) || !errors.As(e.Err, new(*kerr.Error)))
 }
