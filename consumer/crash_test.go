@@ -131,7 +131,7 @@ func (s *supervisor) untilBlamed(others int) {
 	s.t.Helper()
 	deaths := 0
 	for s.life(func() bool { return s.held && len(s.handled) >= others }) {
-		if deaths++; deaths > 8 {
+		if deaths++; deaths > sized(10, 15) {
 			s.t.Fatalf("a crash loop, with %d records handled", len(s.handled))
 		}
 	}

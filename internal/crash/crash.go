@@ -78,6 +78,7 @@ type Watch struct {
 	suspects int64         // records still to run one at a time
 	spent    time.Duration // on their commits
 	allowed  int           // records that may start before the next commit
+	stride   int           // replaces Round if it is more
 	running  int           // records in calls that started before until
 	largest  int           // batch
 	isAlone  bool          // a call is running that no other may join
@@ -95,9 +96,8 @@ type partition struct {
 
 	// Waiting keys stay unfinished, so each owner tries them all again. Their number
 	// tells how far it has got, and evidence.waiting how far the last one got.
-	approaching bool // this owner is not yet past that point
-	reached     int64
-	window      int64 // the suspects on either side of it
+	reached int64
+	window  int64 // the suspects on either side of it
 }
 
 // New makes a watch with no partitions.
@@ -111,7 +111,7 @@ func New(cfg Config) *Watch {
 func (w *Watch) Open(name sched.Name, note []byte) {
 	p := &partition{evidence: decode(note), marked: true}
 	p.inherit()
-	p.approaching, p.window = p.crashes > 0, min(max(p.suspects, int64(w.cfg.Round)), mostSuspects)
+	p.window = min(max(p.suspects, int64(w.cfg.Round)), mostSuspects)
 	if p.crashes >= 2 {
 		w.cfg.Log.Warn("this partition's last owners died soon after they started: running records one at a time, in case one of them is the cause",
 			"topic", name.Topic, "partition", name.Index, "crashes", p.crashes)
@@ -122,28 +122,30 @@ func (w *Watch) Open(name sched.Name, note []byte) {
 	if len(p.deaths) > 0 {
 		w.anyDeaths.Store(true)
 	}
-	if p.approaching {
+	if p.crashes > 0 {
 		w.approach(p)
 	}
 }
 
-// approach follows a step towards where the partition's last owner died.
+// approach follows a step towards, or past, where the partition's last owner died.
 func (w *Watch) approach(p *partition) {
-	if p.crashes >= 2 && p.reached+p.window >= p.waiting {
+	switch past := p.reached - p.waiting; {
+	case past > p.window: // the watch may now run out
+	case past >= -p.window && p.crashes >= 2 && (p.waiting > 0 || p.reached == 0):
 		w.suspects, w.spent = max(w.suspects, p.window), 0
 		w.setMode(oneAtATime)
-	} else {
+	default:
 		w.setMode(max(w.mode, closely))
 	}
-	p.approaching = p.waiting > 0 && p.reached < p.waiting+p.window
 }
 
 // follow notes how far the partitions of a call have got.
 func (w *Watch) follow(call *sched.Call) {
 	for _, r := range call.Records {
-		if p := w.parts[r.Partition().Name]; p != nil && p.approaching {
+		if p := w.parts[r.Partition().Name]; p != nil && p.crashes > 0 {
 			if waiting := int64(r.Partition().Waiting()); waiting > p.reached {
-				p.reached = waiting
+				// A commit's cost grows with the waiting keys, so they are frequent only near that point.
+				p.reached, w.stride = waiting, int(max(waiting-p.waiting, p.waiting-waiting)/8)
 				w.approach(p)
 			}
 		}
@@ -168,8 +170,9 @@ func (w *Watch) advance() {
 		w.setMode(closely)
 	case time.Now().After(w.until):
 		w.setMode(normal)
+		w.stride = 0
 		for _, p := range w.parts {
-			p.crashes, p.approaching = 0, false
+			p.crashes = 0
 		}
 	}
 }
@@ -375,6 +378,6 @@ func (w *Watch) commit(ctx context.Context) bool {
 		w.failedAt = time.Now()
 		return false
 	}
-	w.stored, w.allowed = w.commits, w.cfg.Round
+	w.stored, w.allowed = w.commits, max(w.cfg.Round, w.stride)
 	return true
 }
