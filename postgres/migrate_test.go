@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -50,7 +51,11 @@ func TestMigrationSQLCanRunTwiceAndServesALoginWithOnlyTheDocumentedRights(t *te
 		REVOKE CREATE ON SCHEMA public FROM PUBLIC;
 		GRANT SELECT ON keyweir_versions, keyweir_outbox_seq TO app;
 		GRANT SELECT, INSERT, DELETE ON keyweir_outbox TO app;
-		GRANT SELECT, UPDATE ON keyweir_outbox_relay TO app`, "app", role))
+		GRANT SELECT, UPDATE ON keyweir_outbox_relay TO app;
+		GRANT SELECT, INSERT, DELETE ON keyweir_inbox, keyweir_inbox_share TO app;
+		GRANT SELECT, INSERT, UPDATE ON keyweir_inbox_logs TO app;
+		CREATE TABLE ledger (seq serial, key text, n integer);
+		GRANT ALL ON ledger, ledger_seq_seq TO app`, "app", role))
 	admin := *db
 	t.Cleanup(func() {
 		if _, err := admin.Pool.Exec(context.Background(), `DROP OWNED BY `+role+`; DROP ROLE `+role); err != nil {
@@ -62,6 +67,13 @@ func TestMigrationSQLCanRunTwiceAndServesALoginWithOnlyTheDocumentedRights(t *te
 	r.send(r.topic, series("a", 0, 2)...)
 	r.relay(db.Pool)
 	r.awaitBacklog(0)
+	for i, shared := range []bool{false, true} {
+		l := &ledger{rig: r, group: testkafka.Name("group"), shared: shared}
+		stop := l.consume(l.config(), l.handle(db.Pool, book, postgres.WithMarkerLifetime(time.Second)))
+		testkafka.Eventually(t, "both records", func() bool { return db.Int(`SELECT count(*) FROM ledger`) == 2*(i+1) })
+		l.awaitMarkers(0)
+		stop()
+	}
 	r.expect(r.topic, map[string]int{"a": 2})
 }
 

@@ -17,8 +17,9 @@ type Option interface{ apply(*settings) }
 
 type settings struct{ tables Tables }
 
-func (t Tables) apply(s *settings)           { s.tables = t }
-func (t Tables) applyToSend(s *sendSettings) { s.tables = t }
+func (t Tables) apply(s *settings)               { s.tables = t }
+func (t Tables) applyToHandle(s *handleSettings) { s.tables = t }
+func (t Tables) applyToSend(s *sendSettings)     { s.tables = t }
 
 func (t Tables) names() (schema.Names, error) { return schema.NewNames(t.Schema, t.Prefix) }
 

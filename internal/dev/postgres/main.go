@@ -18,10 +18,10 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"strings"
 	"syscall"
 
 	"github.com/keyweir/keyweir/internal/dev/realkafka"
+	"github.com/keyweir/keyweir/internal/dev/realpostgres"
 )
 
 func main() {
@@ -48,24 +48,14 @@ func main() {
 func run(command []string) error {
 	ctx, cancel := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer cancel()
-	out, err := exec.CommandContext(ctx, "pg_config", "--bindir").Output()
-	if err != nil {
-		return fmt.Errorf("finding the server: install PostgreSQL, as with `apt-get install postgresql`: %w", err)
-	}
-	tools := strings.TrimSpace(string(out))
-	dir, err := os.MkdirTemp("", "keyweir-postgres-")
+	server, err := realpostgres.New(ctx)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = os.RemoveAll(dir) }()
-	url, stop, err := startServer(ctx, tools, dir)
-	if err != nil {
-		return err
-	}
-	defer stop()
+	defer server.Close()
 
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
-	cmd.Env = append(os.Environ(), "KEYWEIR_TEST_POSTGRES="+url, "PATH="+os.Getenv("PATH")+":"+tools)
+	cmd.Env = append(os.Environ(), "KEYWEIR_TEST_POSTGRES="+server.URL, "PATH="+os.Getenv("PATH")+":"+server.Tools)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	realkafka.DieWithParent(cmd)
 	return cmd.Run()

@@ -26,10 +26,23 @@ type Database struct {
 // New creates a database. It skips the test if there is no server.
 func New(t testing.TB) *Database {
 	t.Helper()
-	d := &Database{t: t, server: os.Getenv("KEYWEIR_TEST_POSTGRES"), name: testkafka.Name("test")}
-	if d.server == "" {
+	return On(t, Server(t))
+}
+
+// Server returns the URL of the tests' server. It skips the test if there is none.
+func Server(t testing.TB) string {
+	t.Helper()
+	server := os.Getenv("KEYWEIR_TEST_POSTGRES")
+	if server == "" {
 		t.Skip("needs PostgreSQL: run `go run ./internal/dev/postgres go test ./postgres/...`, or set KEYWEIR_TEST_POSTGRES")
 	}
+	return server
+}
+
+// On creates a database on the server with this URL.
+func On(t testing.TB, server string) *Database {
+	t.Helper()
+	d := &Database{t: t, server: server, name: testkafka.Name("test")}
 	address, err := url.Parse(d.server)
 	if err != nil || address.Scheme == "" {
 		t.Fatal("KEYWEIR_TEST_POSTGRES is not a URL such as postgres://user:password@127.0.0.1:5432/postgres")

@@ -26,7 +26,7 @@ type Part struct {
 }
 
 // parts are what Migrate creates, in order.
-var parts = []Part{Outbox}
+var parts = []Part{Outbox, Inbox}
 
 // PostgreSQL cuts a name short after 63 bytes, so two long ones can become the same.
 // The rest of a table's name, with what PostgreSQL adds for its index, fits in 23.
@@ -67,11 +67,18 @@ func (n Names) Label(name string) string {
 	return n.schema + "." + n.prefix + name
 }
 
-var placeholder = regexp.MustCompile(`\{[a-z_]+\}`)
+var placeholder = regexp.MustCompile(`\{[a-z_]+\}|\[[a-z_]+\]`)
 
-// Expand replaces each {name} in sql with Table(name). None may be inside a string or a comment.
+// Expand replaces each {name} in sql with Table(name), and each [name] with the name of
+// an index, which has no schema. None may be inside a string or a comment.
 func (n Names) Expand(sql string) string {
-	return placeholder.ReplaceAllStringFunc(sql, func(name string) string { return n.Table(name[1 : len(name)-1]) })
+	return placeholder.ReplaceAllStringFunc(sql, func(found string) string {
+		name := found[1 : len(found)-1]
+		if found[0] == '[' {
+			return pgx.Identifier{n.prefix + name}.Sanitize()
+		}
+		return n.Table(name)
+	})
 }
 
 // ErrVersion marks tables that are missing, or of a version that this release cannot use.
