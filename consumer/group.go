@@ -79,6 +79,8 @@ func (g *groupSource) run(ctx context.Context) error {
 
 func (g *groupSource) Transactions() *output.Transactions { return g.transactions }
 
+func (g *groupSource) SetOutputRoom(bytes int64) { g.c.engine.SetOutputRoom(bytes) }
+
 func (g *groupSource) reflow() { g.member.Reflow() }
 
 func (g *groupSource) readings() []reading[Status] { return groupReadings }

@@ -35,9 +35,20 @@ type commit struct {
 }
 
 func (s *session) commitPeriodically() {
+	var rest time.Duration
 	client.Every(s.life, s.cfg.CommitInterval, func() {
-		if err := s.commitChanges(s.life); err != nil && s.life.Err() == nil && !midRebalance(err) {
-			s.commitLog.Do(func() { s.log.Warn("a commit failed; trying again", "error", err) })
+		err := s.commitChanges(s.life)
+		if err == nil || s.life.Err() != nil || midRebalance(err) {
+			rest = 0
+			return
+		}
+		s.commitLog.Do(func() { s.log.Warn("a commit failed; trying again", "error", err) })
+		if s.transactions != nil { // each try writes all the outputs to their logs again
+			select {
+			case <-time.After(rest):
+			case <-s.life.Done():
+			}
+			rest = min(2*rest+10*time.Millisecond, time.Second)
 		}
 	})
 }
@@ -48,7 +59,7 @@ func (s *session) commitChanges(ctx context.Context) error {
 	defer cancel()
 	commits, err := s.commit(ctx, func() []*commit {
 		staying := s.holdings(func(h *holding) bool { return !h.leaving && time.Now().After(h.leftOutUntil) })
-		commits := s.positions(ctx, staying, false)
+		commits, _ := s.positions(ctx, staying, false) // it logs what it holds back
 		return slices.DeleteFunc(commits, func(c *commit) bool { return c.stored })
 	})
 	for _, c := range commits {
@@ -66,7 +77,11 @@ func (s *session) commitFinally(holdings []*holding) (map[Partition]int64, error
 	defer cancel()
 	var failure error
 	for began, wait := time.Now(), 10*time.Millisecond; ; wait = min(2*wait, 500*time.Millisecond) {
-		commits, err := s.commit(ctx, func() []*commit { return s.positions(ctx, holdings, true) })
+		var heldBack error
+		commits, err := s.commit(ctx, func() (commits []*commit) {
+			commits, heldBack = s.positions(ctx, holdings, true)
+			return commits
+		})
 		if err != nil && onlyRenewalsFailed(commits) && (refused(err) || time.Since(began) > time.Second) {
 			s.log.Warn("could not renew unchanged commits, so their retention counts from the last renewal", "error", err)
 			err = nil
@@ -75,6 +90,7 @@ func (s *session) commitFinally(holdings []*holding) (map[Partition]int64, error
 		if topicGone(err) && time.Since(began) > time.Second {
 			err = nil
 		}
+		err = cmp.Or(err, heldBack)
 		failure = cmp.Or(err, failure)
 		// A partition that was lost meanwhile is left out of the request, which then succeeds.
 		if err == nil && slices.ContainsFunc(holdings, func(h *holding) bool { return h.tenure.Err() != nil }) {
@@ -145,19 +161,22 @@ func (s *session) commit(ctx context.Context, choose func() []*commit) ([]*commi
 	}
 }
 
-// positions returns what to commit for each partition that is still ours.
-func (s *session) positions(ctx context.Context, holdings []*holding, final bool) []*commit {
-	var commits []*commit
+// positions returns what to commit for each partition that is still ours, and why
+// it has left one out, if it has.
+func (s *session) positions(ctx context.Context, holdings []*holding, final bool) (commits []*commit, heldBack error) {
 	for _, h := range holdings {
 		claimed, outputs, dropOutputs := s.progressAndOutputs(h)
 		progress := s.progressOf(h, claimed.inner())
 		s.mu.Lock()
-		c, topic := h.lastCommit(), h.topic
+		c, topic, discarded := h.lastCommit(), h.topic, h.discarded
 		s.mu.Unlock()
 		if h.tenure.Err() != nil || progress == nil && c.offset < 0 {
 			continue
 		}
 		commits = append(commits, c)
+		if discarded && claimed != nil {
+			s.repeatWithNote(c, claimed.Note)
+		}
 		if progress == nil {
 			continue
 		}
@@ -165,7 +184,7 @@ func (s *session) positions(ctx context.Context, holdings []*holding, final bool
 		s.encode(ctx, c, progress, final)
 		if c.overflow != nil && s.transactions != nil {
 			// A shortened checkpoint would have outputs emitted again, so the partition waits.
-			commits = commits[:len(commits)-1]
+			commits, heldBack = commits[:len(commits)-1], fmt.Errorf("partition %v: %w", c.Partition, c.overflow)
 			s.counts.overflows.Add(1)
 			s.overflowLog.Do(func() {
 				s.log.Error("the checkpoint cannot be stored whole, so its outputs are held back", "partition", c.Partition, "error", c.overflow)
@@ -183,7 +202,7 @@ func (s *session) positions(ctx context.Context, holdings []*holding, final bool
 		c.stored = c.position == h.committed && !h.inDoubt && (c.overflow == nil || h.overflowed) && !hasOutputs(c)
 		s.mu.Unlock()
 	}
-	return commits
+	return commits, heldBack
 }
 
 // progressOf corrects a claim's progress by what the member knows of the log. It
@@ -195,6 +214,8 @@ func (s *session) progressOf(h *holding, claimed *checkpoint.Checkpoint) *checkp
 		return &checkpoint.Checkpoint{Horizon: offset, Epoch: -1, Notes: &checkpoint.Notes{}}
 	}
 	switch {
+	case h.discarded:
+		return nil
 	case h.rewindTo >= 0 && claimed == nil:
 		return at(h.rewindTo)
 	case h.rewindTo >= 0:
@@ -242,9 +263,13 @@ func (s *session) settle(commits []*commit) (tooLarge bool, err error) {
 		case c.err == nil:
 		case errors.Is(c.err, kerr.OffsetMetadataTooLarge) && c.metadata != "":
 			s.metadataLimit.Store(min(s.metadataLimit.Load(), int64(len(c.metadata))*3/4))
-			tooLarge = true
-			if c.position == c.holding.committed { // the broker's limit was lowered since it took this one
-				c.holding.committed.metadata, c.holding.inDoubt = "", true
+			switch {
+			case c.position != c.holding.committed:
+				tooLarge = true
+			case s.transactions == nil: // the broker's limit was lowered since it took this one
+				c.holding.committed.metadata, c.holding.inDoubt, tooLarge = "", true, true
+			default: // without its checkpoint it would repeat outputs, so it stands until there is a smaller one
+				c.holding.inDoubt, err = true, cmp.Or(err, fmt.Errorf("partition %v: %w", c.Partition, c.err))
 			}
 		default:
 			c.holding.inDoubt = !c.stored

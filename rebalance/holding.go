@@ -38,6 +38,7 @@ type holding struct {
 	committedAt  time.Time // zero for an inherited commit, whose age is unknown
 	inDoubt      bool      // a later commit failed, but may have been stored all the same
 	leftOutUntil time.Time // of periodic commits
+	discarded    bool      // its progress since that commit has outputs that cannot be written
 	overflowed   bool      // its checkpoint could not be stored whole
 
 	// Guarded by session.committer.

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/keyweir/keyweir/internal/checkpoint"
 	"github.com/keyweir/keyweir/internal/output"
 )
 
@@ -24,6 +25,8 @@ import (
 type exactWork interface {
 	// Transactions returns nil if it does not.
 	Transactions() *output.Transactions
+	// SetOutputRoom says how many bytes of outputs may wait for a transaction.
+	SetOutputRoom(bytes int64)
 }
 
 // exactClaim is a [Claim] of such a work.
@@ -61,10 +64,11 @@ func (s *session) sendTransaction(ctx context.Context, plain *kmsg.OffsetCommitR
 	}
 
 	resp, err := s.transactions.Commit(ctx, outputs, req)
+	s.work.(exactWork).SetOutputRoom(s.transactions.Room())
 	if errors.Is(err, output.ErrInDoubt) {
 		s.undecided = commits
 	} else if err != nil {
-		s.reopenRefused(commits)
+		s.reopenUnwritable(commits, err)
 	}
 	if err != nil {
 		// The cause is left out of the chain: with a new client, even a "fatal" one is worth another try.
@@ -91,15 +95,38 @@ func (s *session) sendTransaction(ctx context.Context, plain *kmsg.OffsetCommitR
 
 var errAborted = errors.New("its transaction was aborted for another partition")
 
-// reopenRefused gives up the partitions with an output that cannot be written.
-// They start again from their last commit, and this time Emit fails that record.
-func (s *session) reopenRefused(commits []*commit) {
+// reopenUnwritable gives up the partitions whose outputs would fail the next transaction
+// too. They start again from their last commit, and this time Emit fails the record
+// with an output that cannot be written, or fewer outputs gather.
+func (s *session) reopenUnwritable(commits []*commit, failure error) {
 	for _, c := range commits {
-		if err := s.transactions.Refusal(c.outputs); err != nil {
-			s.log.Error("an output cannot be written, so its partition starts again from its last commit", "partition", c.Partition, "error", err)
-			c.holding.lose(ErrLost)
+		err := s.transactions.Refusal(c.outputs)
+		if err == nil && hasOutputs(c) && errors.Is(failure, output.ErrTooMany) {
+			err = failure
+		}
+		if err != nil {
+			s.log.Error("outputs cannot be written, so their partition starts again from its last commit", "partition", c.Partition, "error", err)
+			s.mu.Lock()
+			if c.holding.discarded = true; c.holding.leaving {
+				c.holding.lose(ErrLost) // so that the handover is reported as failed
+			}
+			s.mu.Unlock()
 			s.restart()
 		}
+	}
+}
+
+// repeatWithNote makes c, which is the last commit, carry the claim's present note. So
+// the next owner of a discarded partition does not take this member for crashed.
+func (s *session) repeatWithNote(c *commit, note []byte) {
+	c.kept = true
+	last, log := checkpoint.Decode(c.metadata, c.offset)
+	if last == nil || last.Notes == nil {
+		return
+	}
+	last.Notes.Work = note
+	if metadata, whole := checkpoint.Encode(last, log, int(s.metadataLimit.Load())); whole && metadata != c.metadata {
+		c.metadata, c.stored = metadata, false
 	}
 }
 

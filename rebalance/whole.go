@@ -3,6 +3,7 @@ package rebalance
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -73,7 +74,7 @@ func (s *session) encode(ctx context.Context, c *commit, progress *checkpoint.Ch
 	notes.Whole = h.whole.at
 	c.metadata, _ = checkpoint.Encode(progress, c.log, limit)
 	if c.metadata == "" {
-		c.overflow = errors.New("the brokers' offset.metadata.max.bytes leaves no room for a pointer to it")
+		c.overflow = fmt.Errorf("the brokers' offset.metadata.max.bytes leaves no room for a pointer to it: %w", kerr.OffsetMetadataTooLarge)
 	}
 }
 

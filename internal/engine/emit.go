@@ -187,6 +187,10 @@ func (c *callContext) endEmitting(call *sched.Call, given []int) ([]emission, er
 	defer all.mu.Unlock()
 	all.ended = true
 	if c.rt.spec.One != nil {
+		if all.of == nil { // an Emit on another goroutine has come too late
+			return nil, nil
+		}
+		c.rt.e.attribute(&all.of[0], call.Records[0])
 		return all.of, nil
 	}
 	byRecord := make([]emission, len(call.Records))
@@ -194,6 +198,7 @@ func (c *callContext) endEmitting(call *sched.Call, given []int) ([]emission, er
 		place := Place{call.Records[i].Partition().Name, call.Records[i].Offset}
 		if at, ok := all.index[place]; ok {
 			byRecord[i] = all.of[at]
+			c.rt.e.attribute(&byRecord[i], call.Records[i])
 			delete(all.index, place)
 		}
 	}
@@ -201,6 +206,19 @@ func (c *callContext) endEmitting(call *sched.Call, given []int) ([]emission, er
 		return byRecord, errNoRecord
 	}
 	return byRecord, all.stray
+}
+
+// attribute names r as the origin of its outputs, and fails them if a transaction has found r's to be invalid.
+func (e *Engine) attribute(of *emission, r *sched.Record) {
+	if e.Outputs.Topics == nil || e.Outputs.Writer != nil {
+		return
+	}
+	output.SetOrigin(of.records, output.Origin{Topic: r.Partition().Topic, Partition: r.Partition().Index, Offset: r.Offset})
+	for _, record := range of.records {
+		if of.err == nil {
+			of.err = Mark(ErrPermanent, e.Outputs.Topics.Refused(record))
+		}
+	}
 }
 
 // withEmitErrors fails the records for which an Emit has failed, if the handler has not.
@@ -253,13 +271,7 @@ func (rt *Route) Stored(outputs []sched.Output) {
 	}
 }
 
-func (o *emitOutput) Size() (bytes int64) {
-	const perRecord = 256
-	for _, r := range o.records {
-		bytes += perRecord + int64(outgoing.Size(r))
-	}
-	return bytes
-}
+func (o *emitOutput) Size() int64 { return output.Size(o.records) }
 
 func (o *emitOutput) Write(ctx context.Context, r *sched.Record) sched.Result {
 	rt := o.rt
@@ -307,12 +319,13 @@ func (rt *Route) attachOutputs(call *sched.Call, results []sched.Result, emissio
 // once its letter is known to be fit for the next transaction.
 func (rt *Route) stageLetter(r *sched.Record, l Letter) sched.Result {
 	l.Group = rt.e.cfg.Group
-	record := l.Record(rt.policy.DeadLetter.Topic)
-	err := rt.e.Outputs.Topics.Check(record)
+	records := []*kgo.Record{l.Record(rt.policy.DeadLetter.Topic)}
+	output.SetOrigin(records, output.Origin{Topic: l.Topic, Partition: l.Partition, Offset: l.Offset})
+	err := rt.e.Outputs.Topics.Check(records[0])
 	rt.logDisposal(context.Background(), "sent to the dead-letter topic", l, err)
 	result := rt.afterWrite(r, err)
 	if err == nil {
-		result.Output = &emitOutput{rt: rt, records: []*kgo.Record{record}, letter: true}
+		result.Output = &emitOutput{rt: rt, records: records, letter: true}
 	}
 	return result
 }

@@ -3,6 +3,7 @@
 package output
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,12 +30,8 @@ const (
 	overhead = 128
 
 	goodFor, badFor = time.Minute, time.Second // how long an answer about a topic is believed
-	refusalFor      = time.Minute
 	lookTimeout     = 5 * time.Second
 )
-
-// ErrRefused matches the error for a record that the broker has refused as invalid.
-var ErrRefused = errors.New("the broker refuses the record")
 
 // Topics knows which records the brokers would take. Asking before a record counts
 // as done makes a bad output the failure of the record that emitted it, and not of
@@ -48,27 +45,44 @@ type Topics struct {
 
 type topic struct {
 	partitioner atomic.Uint64
+	batchLimit  atomic.Int64 // that the latest client has fixed
 	facts       atomic.Pointer[facts]
 	looking     sync.Mutex // held while the brokers are asked
 }
 
 // facts are never changed once they are stored.
 type facts struct {
-	err     error
-	limit   int
+	err error
+	rules
 	ceiling int // set by a refusal that limit did not foresee; 0 for none
+	looked  time.Time
 	expires time.Time
+	refused map[Origin]refusal
+}
 
-	refusedKey   string
-	refusal      error
-	refusedUntil time.Time
+// rules are what a topic's settings say of its records.
+type rules struct {
+	limit  int
+	window timeWindow
+	unread error // why the settings are not known, if that may pass
+}
+
+// most returns the size of the largest batch.
+func (f *facts) most() int { return min(f.limit, cmp.Or(f.ceiling, f.limit)) }
+
+func (known *topic) change(change func(*facts)) {
+	known.looking.Lock()
+	defer known.looking.Unlock()
+	f := *known.facts.Load()
+	change(&f)
+	known.facts.Store(&f)
 }
 
 func (t *Topics) topic(name string) *topic {
 	known, ok := t.known.Load(name)
 	if !ok {
 		fresh := new(topic)
-		fresh.facts.Store(&facts{limit: defaultLimit, err: errors.New("it has not been looked up")})
+		fresh.facts.Store(&facts{rules: rules{limit: defaultLimit}, err: errors.New("it has not been looked up")})
 		known, _ = t.known.LoadOrStore(name, fresh)
 	}
 	return known.(*topic)
@@ -86,16 +100,19 @@ func (t *Topics) SetPartitioner(name string, p keying.Partitioner) {
 func (t *Topics) Check(r *kgo.Record) error {
 	f := t.factsOf(r.Topic)
 	size := outgoing.Size(r) + overhead + 10*len(r.Headers)
+	if (size > f.most() || f.window.check(r) != nil) && time.Since(f.looked) > badFor {
+		f = t.lookAgain(r.Topic) // an operator may have mended the topic
+	}
 	switch {
 	case f.err != nil:
 		return f.err
-	case size > f.limit:
+	case size > f.most() && f.unread != nil:
+		return fmt.Errorf("reading whether topic %q allows %d bytes: %w", r.Topic, size, f.unread)
+	case size > f.most():
 		return fmt.Errorf("%w: it takes about %d bytes, and topic %q allows %d: emit less, or raise the topic's max.message.bytes",
-			outgoing.ErrTooLarge, size, r.Topic, f.limit)
-	case f.refusal != nil && f.refusedKey == string(r.Key) && time.Now().Before(f.refusedUntil):
-		return fmt.Errorf("%w for topic %q: %w", ErrRefused, r.Topic, f.refusal)
+			outgoing.ErrTooLarge, size, r.Topic, f.most())
 	}
-	return nil
+	return cmp.Or(f.window.check(r), t.Refused(r))
 }
 
 func (t *Topics) factsOf(name string) *facts {
@@ -114,20 +131,22 @@ func (t *Topics) factsOf(name string) *facts {
 		return f
 	}
 	now := *f
-	limit, refusal, err := t.look(name)
+	found, refusal, err := t.look(name)
 	switch {
+	case err == nil && refusal == nil && found.unread != nil:
+		now.err, now.unread = nil, found.unread
 	case err == nil && refusal == nil:
-		now.err, now.limit = nil, limit
-		if now.ceiling > 0 {
-			now.limit = min(limit, now.ceiling)
+		if found.limit != f.limit {
+			now.ceiling = 0
 		}
+		now.err, now.rules = nil, found
 	case refusal != nil:
 		now.err = refusal
 	case f.err != nil:
 		now.err = fmt.Errorf("looking up topic %q: %w", name, err)
 	}
-	now.expires = time.Now().Add(goodFor)
-	if now.err != nil {
+	now.looked, now.expires = time.Now(), time.Now().Add(goodFor)
+	if now.err != nil || now.unread != nil {
 		now.expires = time.Now().Add(badFor)
 	}
 	known.facts.Store(&now)
@@ -135,64 +154,49 @@ func (t *Topics) factsOf(name string) *facts {
 }
 
 // look returns an error if the brokers do not answer, and a refusal if they say no.
-func (t *Topics) look(name string) (limit int, refusal, err error) {
+func (t *Topics) look(name string) (_ rules, refusal, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), lookTimeout)
 	defer cancel()
 	req := kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &name}}, IncludeTopicAuthorizedOperations: true}
 	resp, err := req.RequestWith(ctx, t.Admin)
 	if err != nil {
-		return 0, nil, err
+		return rules{}, nil, err
 	}
 	for _, found := range resp.Topics {
 		// Brokers that do not list the operations give a negative number or zero.
 		mayNotWrite := found.AuthorizedOperations > 0 && found.AuthorizedOperations&(1<<kmsg.ACLOperationWrite) == 0
 		if err := kerr.ErrorForCode(found.ErrorCode); err != nil {
-			return 0, client.TopicError(name, err), nil
+			return rules{}, client.TopicError(name, err), nil
 		} else if mayNotWrite {
-			return 0, client.TopicError(name, kerr.TopicAuthorizationFailed), nil
+			return rules{}, client.TopicError(name, kerr.TopicAuthorizationFailed), nil
 		}
 	}
-	settings, _ := client.Settings(ctx, t.Admin, kmsg.ConfigResourceTypeTopic, name) // a login may only be allowed to write
-	if limit, _ = strconv.Atoi(settings["max.message.bytes"].Value); limit <= 0 {
-		limit = defaultLimit
+	settings, err := client.Settings(ctx, t.Admin, kmsg.ConfigResourceTypeTopic, name)
+	// A lasting refusal leaves the defaults, since a login may only be allowed to write.
+	if refused, ok := errors.AsType[*kerr.Error](err); err != nil && (!ok || refused.Retriable) {
+		return rules{unread: err}, nil, nil
 	}
-	return limit, nil, nil
+	limit, _ := strconv.Atoi(settings["max.message.bytes"].Value)
+	return rules{limit: cmp.Or(limit, defaultLimit), window: timeWindowOf(settings)}, nil, nil
 }
 
-// learn corrects what is known of r's topic by the broker's answer to r. It
-// reports whether that answer was a refusal, and not a passing failure.
-func (t *Topics) learn(r *kgo.Record, err error) (refused bool) {
-	known := t.topic(r.Topic)
-	change := func(change func(*facts)) *facts {
-		known.looking.Lock()
-		f := *known.facts.Load()
-		change(&f)
-		known.facts.Store(&f)
-		known.looking.Unlock()
-		return t.factsOf(r.Topic)
-	}
-	before := known.facts.Load().limit
-	forget := func(f *facts) { f.expires = time.Time{} }
-	switch {
-	case errors.Is(err, kerr.MessageTooLarge), errors.Is(err, kerr.RecordListTooLarge):
-		if change(forget).limit >= before { // the settings do not show the real limit
-			change(func(f *facts) { f.ceiling = max(1<<10, before*3/4); f.limit = f.ceiling })
-		}
-	case errors.Is(err, kerr.UnknownTopicOrPartition), errors.Is(err, kerr.UnknownTopicID):
-		change(forget)
-	case errors.Is(err, kerr.TopicAuthorizationFailed):
-		if change(forget).err == nil { // the brokers do not list what a login may do
-			change(func(f *facts) { f.err, f.expires = client.TopicError(r.Topic, err), time.Now().Add(refusalFor) })
-		}
-	case errors.Is(err, kerr.InvalidRecord), errors.Is(err, kerr.InvalidTimestamp), errors.Is(err, kerr.PolicyViolation):
-		change(func(f *facts) {
-			f.refusedKey, f.refusal, f.refusedUntil = string(r.Key), err, time.Now().Add(refusalFor)
-		})
-	default:
-		return false
-	}
-	return true
+// lookAgain replaces what is known of a topic, however fresh that is.
+func (t *Topics) lookAgain(name string) *facts {
+	t.topic(name).change(func(f *facts) { f.expires = time.Time{} })
+	return t.factsOf(name)
 }
+
+// learn corrects what is known of a topic after a write to it has failed.
+func (t *Topics) learn(name string, err error) {
+	known := t.topic(name)
+	f, used := t.lookAgain(name), int(known.batchLimit.Load())
+	tooLarge := errors.Is(err, kerr.MessageTooLarge) || errors.Is(err, kerr.RecordListTooLarge)
+	if tooLarge && used == batchLimit(f) { // the settings do not show the real limit
+		known.change(func(f *facts) { f.ceiling = max(1<<10, used*3/4) })
+	}
+}
+
+func batchLimit(f *facts) int { return min(max(f.most(), 512), 64<<20) }
 
 // connect makes a client that writes by what is known. It fixes a topic's batch
 // limit at its first record, so a refusal calls for a new client.
@@ -204,10 +208,20 @@ func (t *Topics) connect(more ...kgo.Opt) (*kgo.Client, error) {
 				return keying.Partitioner(known.partitioner.Load()).Partition(r.Key, n)
 			}
 		})),
-		kgo.ProducerBatchMaxBytesFn(func(name string) int32 { return int32(min(max(t.topic(name).facts.Load().limit, 512), 64<<20)) }),
+		kgo.ProducerBatchMaxBytesFn(func(name string) int32 {
+			known := t.topic(name)
+			limit := batchLimit(known.facts.Load())
+			known.batchLimit.Store(int64(limit))
+			return int32(limit)
+		}),
 		kgo.MaxBufferedRecords(1 << 30), // the consumer's buffer bounds them
 		kgo.MaxBufferedBytes(0),
 	}, more...)...)
+}
+
+// flush is produce for a client that sends only when it is told to.
+func flush(ctx context.Context, cl *kgo.Client, records []*kgo.Record) (failed *kgo.Record, err error) {
+	return produce(ctx, cl, records, func() { _ = cl.Flush(ctx) }) // each record has its own answer
 }
 
 // produce sends copies of the records, since a client changes those that it is
@@ -232,6 +246,7 @@ func produce(ctx context.Context, cl *kgo.Client, records []*kgo.Record, sent fu
 	copies := make([]kgo.Record, len(records))
 	for i, r := range records {
 		copies[i] = *r
+		copies[i].Context = nil
 		// A record does not get ctx, whose end would fail other callers' records too.
 		cl.Produce(context.Background(), &copies[i], promise)
 	}

@@ -38,7 +38,8 @@ type Transactions struct {
 	topics *Topics
 	prefix string
 	id     string
-	cl     *kgo.Client // nil after a failure
+	cl     *kgo.Client  // nil after a failure
+	room   atomic.Int64 // see Room; 0 for no limit
 
 	Committed, Failed atomic.Int64
 }
@@ -112,10 +113,12 @@ func (t *Transactions) Commit(ctx context.Context, records []*kgo.Record, offset
 	if err := t.Settle(ctx); err != nil {
 		return nil, err
 	}
+	began := time.Now()
 	resp, err := t.prepare(ctx, records, offsets)
 	if err == nil && firstError(resp) == nil {
 		if err = t.cl.EndTransaction(ctx, kgo.TryCommit); err == nil {
 			t.Committed.Add(1)
+			t.adaptRoom(records, time.Since(began))
 			return resp, nil
 		}
 		err = errors.Join(ErrInDoubt, err)
@@ -126,14 +129,28 @@ func (t *Transactions) Commit(ctx context.Context, records []*kgo.Record, offset
 	return resp, err
 }
 
+// write sends a transaction's records. After a failure, [Transactions.Refusal] knows which cannot be written.
+func (t *Transactions) write(ctx context.Context, records []*kgo.Record) error {
+	failed, err := flush(ctx, t.cl, records)
+	switch {
+	case invalid(err):
+		// Where invalid outputs are common, a transaction must be small to have no new one.
+		if t.topics.findInvalid(ctx, t.cl, records, err) > 1 || ctx.Err() != nil {
+			t.lowerRoom(records, 4)
+		}
+	case failed != nil:
+		t.topics.learn(failed.Topic, err)
+	case errors.Is(err, context.DeadlineExceeded) && t.lowerRoom(records, 4):
+		return fmt.Errorf("%w: %w", ErrTooMany, err)
+	}
+	return err
+}
+
 func (t *Transactions) prepare(ctx context.Context, records []*kgo.Record, offsets *kmsg.TxnOffsetCommitRequest) (*kmsg.TxnOffsetCommitResponse, error) {
 	if err := t.cl.BeginTransaction(); err != nil {
 		return nil, err
 	}
-	failed, err := produce(ctx, t.cl, records, func() { _ = t.cl.Flush(ctx) }) // each record has its own answer
-	if failed != nil {
-		t.topics.learn(failed, err)
-	}
+	err := t.write(ctx, records)
 	if err != nil {
 		return nil, err
 	}

@@ -14,6 +14,13 @@ import (
 type Writer struct {
 	Topics *Topics
 
+	shared    connection
+	alone     connection // for one caller at a time, whose records then share a batch with no others
+	aloneTurn sync.Mutex
+}
+
+// connection is a client that is replaced when it has to be.
+type connection struct {
 	mu     sync.Mutex // guards the fields below
 	cl     *kgo.Client
 	closed bool
@@ -27,47 +34,60 @@ func (w *Writer) Write(ctx context.Context, records []*kgo.Record) error {
 			return err
 		}
 	}
-	cl, err := w.client()
+	err := w.write(ctx, &w.shared, records)
+	if invalid(err) { // or another caller's record is
+		w.aloneTurn.Lock()
+		defer w.aloneTurn.Unlock()
+		if ctx.Err() == nil {
+			err = w.write(ctx, &w.alone, records)
+		}
+	}
+	return err
+}
+
+func (w *Writer) write(ctx context.Context, c *connection, records []*kgo.Record) error {
+	cl, err := c.client(w.Topics)
 	if err != nil {
 		return err
 	}
 	failed, err := produce(ctx, cl, records, func() {})
 	// A client remembers a batch limit, a topic's ID and a refused producer ID for life.
-	if failed != nil && w.retire(cl, err) {
-		w.Topics.learn(failed, err)
-		cl.Close()
+	if failed != nil && !invalid(err) && errors.As(err, new(*kerr.Error)) {
+		c.retire(cl, func() { w.Topics.learn(failed.Topic, err) })
 	}
 	return err
 }
 
-func (w *Writer) client() (_ *kgo.Client, err error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.closed {
+func (c *connection) client(topics *Topics) (_ *kgo.Client, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
 		return nil, kgo.ErrClientClosed
 	}
-	if w.cl == nil {
-		w.cl, err = w.Topics.connect(kgo.RecordDeliveryTimeout(10*time.Second), kgo.AllowIdempotentProduceCancellation())
+	if c.cl == nil {
+		c.cl, err = topics.connect(kgo.RecordDeliveryTimeout(10*time.Second), kgo.AllowIdempotentProduceCancellation())
 	}
-	return w.cl, err
+	return c.cl, err
 }
 
-// retire reports whether this caller has taken cl out of use, after a broker's refusal.
-func (w *Writer) retire(cl *kgo.Client, err error) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.cl != cl || !errors.As(err, new(*kerr.Error)) {
-		return false
+// retire takes cl out of use, unless another caller has. It calls learn before there can be a new client.
+func (c *connection) retire(cl *kgo.Client, learn func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.cl == cl {
+		learn()
+		c.cl = nil
+		cl.Close()
 	}
-	w.cl = nil
-	return true
 }
 
 // Close closes the connections.
 func (w *Writer) Close() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.closed = true; w.cl != nil {
-		w.cl.Close()
+	for _, c := range []*connection{&w.shared, &w.alone} {
+		c.mu.Lock()
+		if c.closed = true; c.cl != nil {
+			c.cl.Close()
+		}
+		c.mu.Unlock()
 	}
 }

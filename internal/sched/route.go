@@ -189,7 +189,7 @@ func (rt *Route) mayStart() bool {
 	if rt.paused || rt.running >= rt.Concurrency || len(s.routes) > 1 && s.limit >= many && rt.running >= s.limit-1 {
 		return false
 	}
-	if rt.unwritten > s.cfg.Budget/4 { // calls would make outputs faster than they are stored
+	if rt.unwritten > s.outputRoom { // calls would make outputs faster than they are stored
 		return false
 	}
 	if rt.notBefore > 0 && s.clock() < rt.notBefore {

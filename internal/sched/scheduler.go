@@ -60,8 +60,9 @@ type Scheduler struct {
 	alarm      *time.Timer
 	alarmAt    time.Duration // never, if it is not set
 
-	toWrite chainQueue
-	writing map[*chain]write
+	toWrite    chainQueue
+	writing    map[*chain]write
+	outputRoom int64 // see SetOutputRoom
 
 	partitions int
 	full       int // partitions
@@ -80,7 +81,7 @@ const never = time.Duration(math.MaxInt64)
 // New makes a scheduler.
 func New(cfg Config) *Scheduler {
 	return &Scheduler{
-		cfg: cfg, limit: cfg.Concurrency, alarmAt: never, writing: map[*chain]write{},
+		cfg: cfg, limit: cfg.Concurrency, alarmAt: never, writing: map[*chain]write{}, outputRoom: cfg.Budget / 4,
 		sweepWanted: make(chan struct{}, 1), caughtUp: make(chan struct{}, 1), quit: make(chan struct{}),
 	}
 }

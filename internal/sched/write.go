@@ -80,6 +80,15 @@ func (p *Partition) cancelWrites() (cancelled int) {
 	return cancelled
 }
 
+// SetOutputRoom sets the bytes of unstored outputs from which a route starts no
+// calls. It is a quarter of the budget at first, and at most.
+func (s *Scheduler) SetOutputRoom(bytes int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.outputRoom = min(bytes, s.cfg.Budget/4)
+	s.wake()
+}
+
 // setOutput replaces a record's output, which may be nil, and charges for it.
 func (p *Partition) setOutput(r *Record, output Output) {
 	if r.output != nil {
