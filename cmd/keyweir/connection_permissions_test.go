@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -59,10 +60,10 @@ func startGuarded(t *testing.T) *guarded {
 type grant = *kadm.ACLBuilder
 
 func onTopic(op kadm.ACLOperation, name string) grant {
-	return kadm.NewACLs().Topics(name).Operations(op)
+	return kadm.NewACLs().Topics(name).Operations(op).ResourcePatternType(kadm.ACLPatternLiteral)
 }
 func onGroup(op kadm.ACLOperation, name string) grant {
-	return kadm.NewACLs().Groups(name).Operations(op)
+	return kadm.NewACLs().Groups(name).Operations(op).ResourcePatternType(kadm.ACLPatternLiteral)
 }
 
 // only replaces all the login's permissions.
@@ -81,7 +82,7 @@ func (g *guarded) only(grants ...grant) {
 	}
 	await(0)
 	for _, one := range grants {
-		if _, err := g.admin.CreateACLs(ctx, one.ResourcePatternType(kadm.ACLPatternLiteral).Allow(g.user)); err != nil {
+		if _, err := g.admin.CreateACLs(ctx, one.Allow(g.user)); err != nil {
 			g.t.Fatal(err)
 		}
 	}
@@ -105,6 +106,28 @@ func (g *guarded) command(want string, args ...string) {
 		g.t.Errorf("keyweir %q: %+v", args, r)
 	}
 	mustHold(g.t, r.stdout, want)
+}
+
+// emit runs a consumer that copies the topic's words, until the broker has one.
+func (g *guarded) emit(cfg consumer.Config, topic string, further ...grant) {
+	g.t.Helper()
+	copies := g.topic(1)
+	g.only(append(further, onTopic(kadm.OpRead, topic), onGroup(kadm.OpRead, cfg.Group), onTopic(kadm.OpWrite, copies))...)
+	c, err := consumer.New(cfg, consumer.Handle(wordsIn(topic), func(ctx context.Context, m consumer.Message[string, string]) error {
+		return consumer.Emit(ctx, wordsIn(copies), m.Value)
+	}))
+	if err != nil {
+		g.t.Fatal(err)
+	}
+	ctx, stop := context.WithCancel(testkafka.Context(g.t))
+	defer stop()
+	ended := make(chan error, 1)
+	go func() { ended <- c.Run(ctx) }()
+	testkafka.Eventually(g.t, "an output", func() bool { return c.Status().Topics[0].Emitted > 0 || len(ended) > 0 })
+	stop()
+	if err := <-ended; err != nil {
+		g.t.Fatal(err)
+	}
 }
 
 // The grants are the rows of the table in docs/connecting.md.
@@ -146,7 +169,7 @@ func TestListedPermissionsAreEnough(t *testing.T) {
 	g.command("refused", "dlq", "list", letters)
 	g.only(onTopic(kadm.OpRead, letters), onGroup(kadm.OpRead, "keyweir-replay."+letters),
 		onTopic(kadm.OpRead, topic), onTopic(kadm.OpWrite, topic), onTopic(kadm.OpDescribeConfigs, topic),
-		onGroup(kadm.OpDescribe, "*"), kadm.NewACLs().Clusters().Operations(kadm.OpDescribe))
+		onGroup(kadm.OpDescribe, "*"), kadm.NewACLs().Clusters().Operations(kadm.OpDescribe).ResourcePatternType(kadm.ACLPatternLiteral))
 	g.command("1 to send", "dlq", "replay", letters)
 	g.only(onTopic(kadm.OpRead, topic), onGroup(kadm.OpDescribe, "classic"))
 	g.command(topic, "lag", "classic")
@@ -157,6 +180,9 @@ func TestListedPermissionsAreEnough(t *testing.T) {
 	consume(consumer.Config{Group: "queue", Share: &share.Config{}},
 		onGroup(kadm.OpDescribeConfigs, "queue"), onGroup(kadm.OpAlterConfigs, "queue"),
 		onTopic(kadm.OpCreate, own), onTopic(kadm.OpWrite, own), onTopic(kadm.OpRead, own))
+	g.emit(consumer.Config{Cluster: cluster, Group: "plain"}, topic)
+	g.emit(consumer.Config{Cluster: cluster, Group: "exact", ExactlyOnce: true}, topic,
+		kadm.NewACLs().TransactionalIDs("keyweir.exact.").Operations(kadm.OpWrite).ResourcePatternType(kadm.ACLPatternPrefixed))
 	if strings.Contains(warnings.String(), "AUTHORIZATION_FAILED") {
 		t.Errorf("something was forbidden:\n%s", &warnings)
 	}

@@ -1,6 +1,6 @@
-// Uploads runs the same traffic through an audio-upload pipeline in three ways,
-// to show what the choice of key does, and then what key-ordered concurrency
-// does. It exits with an error if a stage is lost or out of order.
+// Uploads runs the same traffic through an audio-upload pipeline in five ways, to
+// show what the choice of key does, then key-ordered concurrency, and then tenants.
+// It exits with an error if a stage is lost or out of order.
 //
 // This file is the use of keyweir. The others make the traffic, measure and draw.
 package main
@@ -8,6 +8,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/keyweir/keyweir"
@@ -35,7 +36,17 @@ var (
 	byUpload = keyweir.NewTopic("by-upload", keying.String[UploadID]("upload"), func(e Event) UploadID { return e.Upload })
 )
 
-const partitions = 3
+// With this topic, free workers go to the users in turn.
+var fairByUpload = byUpload.WithTenant(func(_ UploadID, e Event) string { return string(e.User) })
+
+const partitions, fewWorkers = 3, 4
+
+// setup is how a run consumes.
+type setup struct {
+	ordering consumer.Ordering
+	workers  int  // 0 for the default
+	join     bool // a second member joins on the way
+}
 
 func main() { demo.Main(burst{rounds: 4, over: 1200 * time.Millisecond}.compare) }
 
@@ -43,23 +54,33 @@ func (b burst) compare(ctx context.Context, env *demo.Env) error {
 	r := newReport(env, b)
 
 	r.heading("Keyed by user, one call per partition")
-	if err := r.show(pipeline(ctx, env, b, byUser, consumer.ByPartition, false)); err != nil {
+	if err := r.show(pipeline(ctx, env, b, byUser, setup{ordering: consumer.ByPartition})); err != nil {
 		return err
 	}
 	r.heading("Keyed by upload, one call per partition")
-	if err := r.show(pipeline(ctx, env, b, byUpload, consumer.ByPartition, false)); err != nil {
+	if err := r.show(pipeline(ctx, env, b, byUpload, setup{ordering: consumer.ByPartition})); err != nil {
 		return err
 	}
 	r.heading("Keyed by upload, key-ordered concurrency, while a second member joins")
-	if err := r.show(pipeline(ctx, env, b, byUpload, consumer.ByKey, true)); err != nil {
+	if err := r.show(pipeline(ctx, env, b, byUpload, setup{join: true})); err != nil {
 		return err
 	}
 	r.summary()
+
+	r.heading(fmt.Sprintf("Keyed by upload, with only %d workers for everyone", fewWorkers))
+	if err := r.showUsers(pipeline(ctx, env, b, byUpload, setup{workers: fewWorkers})); err != nil {
+		return err
+	}
+	r.heading("The same, with each user as a tenant")
+	if err := r.showUsers(pipeline(ctx, env, b, fairByUpload, setup{workers: fewWorkers})); err != nil {
+		return err
+	}
+	r.fairness()
 	return nil
 }
 
 // pipeline sends the burst to a new topic and handles it.
-func pipeline[K any](ctx context.Context, env *demo.Env, b burst, topic keyweir.Topic[K, Event], ordering consumer.Ordering, join bool) (*meter, error) {
+func pipeline[K any](ctx context.Context, env *demo.Env, b burst, topic keyweir.Topic[K, Event], s setup) (*meter, error) {
 	name, err := env.Topic(ctx, topic.Name(), partitions)
 	if err != nil {
 		return nil, err
@@ -68,9 +89,10 @@ func pipeline[K any](ctx context.Context, env *demo.Env, b burst, topic keyweir.
 	m := newMeter()
 
 	cfg := consumer.Config{
-		Cluster:  env.Cluster,
-		Group:    env.Group("transcoder"),
-		Ordering: ordering, // ByKey is the default
+		Cluster:     env.Cluster,
+		Group:       env.Group("transcoder"),
+		Ordering:    s.ordering, // ByKey is the default
+		Concurrency: s.workers,
 		// The work here takes milliseconds, not seconds, so the heartbeat is scaled down too.
 		Rebalance: rebalance.Config{HeartbeatInterval: 25 * time.Millisecond},
 	}
@@ -93,7 +115,7 @@ func pipeline[K any](ctx context.Context, env *demo.Env, b burst, topic keyweir.
 	if err := demo.AwaitPartitions(ctx, first); err != nil {
 		return nil, err
 	}
-	if join {
+	if s.join {
 		stop := env.Go(ctx, func(ctx context.Context) error {
 			if err := demo.Sleep(ctx, b.over/3); err != nil {
 				return err

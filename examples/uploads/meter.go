@@ -16,6 +16,7 @@ import (
 type meter struct {
 	ledger     measure.Ledger
 	completion measure.Times // from sending an upload's first stage to having handled its last
+	light      measure.Times // the same, for the light users alone
 	lag        []int64       // each partition's unhandled records as the burst ends
 
 	mu          sync.Mutex // guards the fields below
@@ -39,7 +40,11 @@ func (m *meter) handled(member int, partition int32, e Event) {
 	defer m.mu.Unlock()
 	stage := slices.Index(stages, e.Stage)
 	if stage == len(stages)-1 {
-		m.completion.Add(time.Since(m.began[e.Upload]))
+		took := time.Since(m.began[e.Upload])
+		m.completion.Add(took)
+		if slices.Contains(lightUsers, e.User) {
+			m.light.Add(took)
+		}
 	}
 	m.byPartition[partition]++
 	m.byMember[member]++

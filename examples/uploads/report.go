@@ -58,3 +58,23 @@ func (r *report) summary() {
 	r.Printf("largest lag divided by the mean of the others (keying.Skew), so 1× is even.\n")
 	r.Printf("With lags of only a few records, it is mostly chance.\n")
 }
+
+// showUsers is show for a run that is about who waits.
+func (r *report) showUsers(m *meter, err error) error {
+	if err != nil {
+		return err
+	}
+	r.runs = append(r.runs, m)
+	counts := m.ledger.Counts()
+	r.Printf("   p99 %s, and %s for the light users   stages: %v\n",
+		draw.Time(m.completion.Percentile(99)), draw.Time(m.light.Percentile(99)), counts)
+	return counts.Check()
+}
+
+func (r *report) fairness() {
+	without, with := r.runs[3].light.Percentile(99), r.runs[4].light.Percentile(99)
+	r.Printf("\nTime to complete a light user's upload, p99\n")
+	r.Printf("   %-14s %7s  %s\n", "4. first come", draw.Time(without), draw.Bar(without.Seconds(), without.Seconds(), 50))
+	r.Printf("   %-14s %7s  %s\n", "5. in turn", draw.Time(with), draw.Bar(with.Seconds(), without.Seconds(), 50))
+	r.Printf("\nTaking turns made that %.1f× as fast, with the same workers.\n", without.Seconds()/with.Seconds())
+}
