@@ -233,24 +233,24 @@ func TestOutputsThatTakeTooLongForOneTransactionGoInSeveral(t *testing.T) {
 	w.wantReceipts(out, 70)
 }
 
-// crowd is a topic with so many waiting keys that its checkpoint needs the group's own topic.
-type crowd struct {
+// halfDeferred is a topic with so many waiting keys that its checkpoint needs the group's own topic.
+type halfDeferred struct {
 	in, out string
 	mended  atomic.Bool
 }
 
-const crowdSize = 8000
+const halfDeferredSize = 8000
 
-func (w *world) crowd() *crowd {
-	c := &crowd{in: w.Topic(1), out: w.Topic(1)}
-	w.load(c.in, 1, crowdSize, crowdSize)
+func (w *world) halfDeferred() *halfDeferred {
+	c := &halfDeferred{in: w.Topic(1), out: w.Topic(1)}
+	w.load(c.in, 1, halfDeferredSize, halfDeferredSize)
 	return c
 }
 
 // handler defers about half of the records, in no pattern that a checkpoint could shorten.
-func (c *crowd) handler() consumer.Handler {
+func (c *halfDeferred) handler() consumer.Handler {
 	return raw(c.in, func(ctx context.Context, m message) error {
-		if m.Offset*m.Offset%7919%2 == 1 && m.Offset < crowdSize-1 && !c.mended.Load() {
+		if m.Offset*m.Offset%7919%2 == 1 && m.Offset < halfDeferredSize-1 && !c.mended.Load() {
 			return consumer.Defer(time.Second)
 		}
 		return emitReceipt(ctx, c.out, m)
@@ -265,7 +265,7 @@ func (w *world) limitCommitMetadata() {
 func TestOutputsAreHeldBackWhileTheirCheckpointCannotBeStoredWhole(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, cooperative, testkafka.Fake(t))
-	c, own := w.crowd(), client.OwnTopic(w.group)
+	c, own := w.halfDeferred(), client.OwnTopic(w.group)
 	w.limitCommitMetadata()
 	w.Create(own, 1)
 	w.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: own, Err: kerr.TopicAuthorizationFailed, Count: -1})
@@ -276,20 +276,20 @@ func TestOutputsAreHeldBackWhileTheirCheckpointCannotBeStoredWhole(t *testing.T)
 
 	c.mended.Store(true)
 	second := w.start(w.exactConfig(), c.handler())
-	w.awaitCommit(c.in, 0, crowdSize)
+	w.awaitCommit(c.in, 0, halfDeferredSize)
 	second.stop()
-	w.wantReceipts(c.out, crowdSize)
+	w.wantReceipts(c.out, halfDeferredSize)
 }
 
 func TestPartitionWaitsUntilItsWholeCheckpointCanBeRead(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, cooperative, testkafka.Fake(t))
-	c, own := w.crowd(), client.OwnTopic(w.group)
+	c, own := w.halfDeferred(), client.OwnTopic(w.group)
 	w.limitCommitMetadata()
 	first := w.start(w.exactConfig(), c.handler())
 	testkafka.Eventually(t, "every record to have had a call", func() bool {
 		s := first.Status().Topics[0]
-		return len(s.Partitions) == 1 && s.Finished+int64(s.Partitions[0].WaitingKeys) == crowdSize
+		return len(s.Partitions) == 1 && s.Finished+int64(s.Partitions[0].WaitingKeys) == halfDeferredSize
 	})
 	first.stop()
 
@@ -302,9 +302,9 @@ func TestPartitionWaitsUntilItsWholeCheckpointCanBeRead(t *testing.T) {
 		t.Errorf("the status is %+v", s)
 	}
 	ban.Remove()
-	w.awaitCommit(c.in, 0, crowdSize)
+	w.awaitCommit(c.in, 0, halfDeferredSize)
 	second.stop()
-	w.wantReceipts(c.out, crowdSize)
+	w.wantReceipts(c.out, halfDeferredSize)
 }
 
 func TestRenewalNeverDropsTheCheckpointThatOutputsDependOn(t *testing.T) {

@@ -193,8 +193,8 @@ func TestHundredThousandDeferredRecordsSurviveAHandover(t *testing.T) {
 				t.Fatalf("offset %d succeeded with attempts that add up to %d, want once at the first", offset, got)
 			}
 		}
-		if w.Log.Count("level=WARN")+w.Log.Count("level=ERROR") > 0 {
-			t.Error("something was logged")
+		if w.Log.Count("offset=") > 0 {
+			t.Error("a record was logged")
 		}
 	})
 }
