@@ -369,22 +369,34 @@ func TestExactlyOnceOnOneBrokerWithDefaultReplicationSaysWhatToSet(t *testing.T)
 		t.Skip("starts its own Apache Kafka: go run ./internal/cmd/kafka -- go test ./...")
 	}
 	t.Parallel()
-	kafka, err := realkafka.Start(t.Context(), realkafka.Config{Properties: map[string]string{
-		"transaction.state.log.replication.factor": "3", "transaction.state.log.min.isr": "2",
-	}})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer kafka.Close()
+	// Start waits for a transaction log that will never be there, so the broker is used while it does.
+	address, ended := make(chan string, 1), make(chan struct{})
+	go func() {
+		defer close(ended)
+		kafka, err := realkafka.Start(t.Context(), realkafka.Config{
+			Properties: map[string]string{"transaction.state.log.replication.factor": "3", "transaction.state.log.min.isr": "2"},
+			Advertise:  func(_ int, listen string) (string, error) { address <- listen; return listen, nil },
+		})
+		if err == nil {
+			t.Errorf("the broker has transactions; closing it gave %v", kafka.Close())
+		}
+	}()
+	t.Cleanup(func() { <-ended })
 	w := newWorld(t, cooperative, testkafka.New(t))
 	cfg := w.exactConfig()
-	cfg.Cluster.Brokers = kafka.Brokers()
-	cl, err := kgo.NewClient(kgo.SeedBrokers(kafka.Brokers()...))
+	cfg.Cluster.Brokers = []string{await(t, "the broker's address", address)}
+	cl, err := kgo.NewClient(kgo.SeedBrokers(cfg.Cluster.Brokers...))
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer cl.Close()
-	if err := broker.CreateTopic(t.Context(), kadm.NewClient(cl), "orders", 1); err != nil {
+	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
+	defer cancel()
+	admin := kadm.NewClient(cl)
+	if err := broker.Await(ctx, func() bool { brokers, _ := admin.ListBrokers(ctx); return len(brokers) > 0 }); err != nil {
+		t.Fatal(err)
+	}
+	if err := broker.CreateTopic(ctx, admin, "orders", 1); err != nil {
 		t.Fatal(err)
 	}
 	wantErrorNaming(t, w.start(cfg, emitting("orders", "orders")).result(), "1 broker", "transaction.state.log.replication.factor=3")
