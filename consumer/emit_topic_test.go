@@ -27,7 +27,9 @@ func emitting(in, out string) consumer.Handler {
 }
 
 // withAndWithoutTransactions runs a test in a consumer group, on a cluster from newCluster.
-func withAndWithoutTransactions(t *testing.T, newCluster func(testing.TB, ...kfake.Opt) *testkafka.Cluster, test func(*world, consumer.Config)) {
+func withAndWithoutTransactions(
+	t *testing.T, newCluster func(testing.TB, ...kfake.Opt) *testkafka.Cluster, test func(*world, consumer.Config),
+) {
 	t.Parallel()
 	eachAtOnce(t, []string{"at least once", "exactly once"}, func(t *testing.T, kind string) {
 		w := newWorld(t, cooperative, newCluster(t))
@@ -150,9 +152,8 @@ func TestInvalidOutputCostsNoOtherRecordItsOutput(t *testing.T) {
 		in, out := w.Topic(1), w.Topic(1)
 		cfg.DeadLetter = consumer.DeadLetter{Topic: w.Topic(1)}
 		w.load(in, 1, 50, 100)
-		w.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: out, Err: kerr.InvalidRecord, Count: -1, When: func(req kmsg.Request) bool {
-			return bytes.Contains(req.AppendTo(nil), []byte("against-the-rules"))
-		}})
+		w.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: out, Err: kerr.InvalidRecord, Count: -1,
+			When: func(req kmsg.Request) bool { return bytes.Contains(req.AppendTo(nil), []byte("against-the-rules")) }})
 		bad := map[int64]string{77: "against-the-rules", 90: "against-the-rules"}
 		if cfg.ExactlyOnce {
 			bad[10] = bad[77] // its key has a later record

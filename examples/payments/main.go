@@ -50,8 +50,8 @@ func serve(ctx context.Context, cluster keyweir.Cluster, s settings) error {
 		// With its ID, a restarted member need not wait for the dead one's session to end.
 		Rebalance: rebalance.Config{InstanceID: s.InstanceID, HeartbeatInterval: 50 * time.Millisecond},
 	}
-	charges := charges.WithName(s.Charges)
-	c, err := consumer.New(cfg, consumer.Handle(orders.WithName(s.Orders), func(ctx context.Context, m consumer.Message[CustomerID, Order]) error {
+	orders, charges := orders.WithName(s.Orders), charges.WithName(s.Charges)
+	c, err := consumer.New(cfg, consumer.Handle(orders, func(ctx context.Context, m consumer.Message[CustomerID, Order]) error {
 		// After a crash this may run again for the same order. Only what it emits happens once.
 		if err := demo.Sleep(ctx, 5*time.Millisecond); err != nil { // stands in for a fraud check
 			return err

@@ -14,7 +14,6 @@ import (
 	"github.com/keyweir/keyweir/examples/internal/draw"
 	"github.com/keyweir/keyweir/examples/internal/measure"
 	"github.com/keyweir/keyweir/producer"
-	"github.com/keyweir/keyweir/rebalance"
 )
 
 const members, customers = 3, 200
@@ -55,8 +54,10 @@ func (s sale) run(ctx context.Context, env *demo.Env, exact bool) (counts measur
 		return counts, err
 	}
 	var ledger measure.Ledger
-	bank := consumer.Config{Cluster: env.Cluster, Group: env.Group("bank"), Rebalance: rebalance.Config{CommitInterval: 50 * time.Millisecond}}
-	reader, err := consumer.New(bank, consumer.Handle(charges.WithName(out), func(_ context.Context, m consumer.Message[CustomerID, Charge]) error {
+	bank := consumer.Config{Cluster: env.Cluster, Group: env.Group("bank")}
+	bank.Rebalance.CommitInterval = 50 * time.Millisecond
+	sent := charges.WithName(out)
+	reader, err := consumer.New(bank, consumer.Handle(sent, func(_ context.Context, m consumer.Message[CustomerID, Charge]) error {
 		ledger.Handled(string(m.Key), m.Value.Order)
 		return nil
 	}))

@@ -66,7 +66,7 @@ func (r *report) showUsers(m *meter, err error) error {
 	}
 	r.runs = append(r.runs, m)
 	counts := m.ledger.Counts()
-	r.Printf("   p99 %s, and %s for the light users   stages: %v\n",
+	r.Printf("   p99 %s, and %s for the light users\n   stages: %v\n",
 		draw.Time(m.completion.Percentile(99)), draw.Time(m.light.Percentile(99)), counts)
 	return counts.Check()
 }

@@ -109,7 +109,9 @@ func (t *Transactions) Settle(ctx context.Context) error {
 
 // Commit writes the records and the offsets in one transaction. If the group
 // refuses an offset, Commit returns its answer and no error, and nothing is committed.
-func (t *Transactions) Commit(ctx context.Context, records []*kgo.Record, offsets *kmsg.TxnOffsetCommitRequest) (*kmsg.TxnOffsetCommitResponse, error) {
+func (t *Transactions) Commit(
+	ctx context.Context, records []*kgo.Record, offsets *kmsg.TxnOffsetCommitRequest,
+) (*kmsg.TxnOffsetCommitResponse, error) {
 	if err := t.Settle(ctx); err != nil {
 		return nil, err
 	}
@@ -146,7 +148,9 @@ func (t *Transactions) write(ctx context.Context, records []*kgo.Record) error {
 	return err
 }
 
-func (t *Transactions) prepare(ctx context.Context, records []*kgo.Record, offsets *kmsg.TxnOffsetCommitRequest) (*kmsg.TxnOffsetCommitResponse, error) {
+func (t *Transactions) prepare(
+	ctx context.Context, records []*kgo.Record, offsets *kmsg.TxnOffsetCommitRequest,
+) (*kmsg.TxnOffsetCommitResponse, error) {
 	if err := t.cl.BeginTransaction(); err != nil {
 		return nil, err
 	}
@@ -164,7 +168,9 @@ func (t *Transactions) prepare(ctx context.Context, records []*kgo.Record, offse
 	waits := backoff.NewExponentialBackOff(backoff.WithInitialInterval(2*time.Millisecond), backoff.WithMaxInterval(100*time.Millisecond))
 	return backoff.RetryWithData(func() (*kmsg.TxnOffsetCommitResponse, error) {
 		// Brokers from Kafka 4.0 on do not need this request, and older ones do.
-		add := kmsg.AddOffsetsToTxnRequest{TransactionalID: t.id, ProducerID: offsets.ProducerID, ProducerEpoch: offsets.ProducerEpoch, Group: offsets.Group}
+		add := kmsg.AddOffsetsToTxnRequest{
+			TransactionalID: t.id, ProducerID: offsets.ProducerID, ProducerEpoch: offsets.ProducerEpoch, Group: offsets.Group,
+		}
 		added, err := add.RequestWith(ctx, t.cl)
 		if err == nil {
 			err = kerr.ErrorForCode(added.ErrorCode)
