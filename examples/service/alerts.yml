@@ -2,7 +2,9 @@
 #   promtool test rules alerts_test.yml
 #
 # increase() misses a series whose first sample is already above zero, as after
-# a slow first rebalance. So each rule on a count also looks for young series.
+# a slow first rebalance. So each rule on a count also compares its last value
+# with the last one from before the window. It looks back a day for that, since a
+# failed scrape leaves a gap, and an old count after a gap is no new event.
 groups:
   - name: keyweir
     rules:
@@ -37,19 +39,48 @@ groups:
         expr: |
           sum by (messaging_consumer_group_name) (
             increase(instance:keyweir_consumer_slow_rebalances:total[10m]) > 0
-            or (instance:keyweir_consumer_slow_rebalances:total > 0 unless instance:keyweir_consumer_slow_rebalances:total offset 10m)
+            or (
+              last_over_time(instance:keyweir_consumer_slow_rebalances:total[10m]) > 0
+              unless last_over_time(instance:keyweir_consumer_slow_rebalances:total[10m])
+                == last_over_time(instance:keyweir_consumer_slow_rebalances:total[1d] offset 10m)
+            )
           )
         labels: {severity: warning}
         annotations:
           summary: A rebalance took over 10 s. Look for a member that died, has long calls or has a slow hook.
 
       # In a backlog the oldest record is old too, but only one that stays ages as fast as the clock.
-      - alert: KeyweirRecordStuck
+      - alert: KeyweirKeyWaiting
         expr: keyweir_consumer_oldest_age_seconds > 300 and deriv(keyweir_consumer_oldest_age_seconds[5m]) > 0.99
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: "A record holds up its key. Run: keyweir lag {{ $labels.messaging_consumer_group_name }}"
+
+      - alert: KeyweirPartitionPaused
+        expr: keyweir_consumer_paused{keyweir_limit="waiting_keys"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: So many keys are waiting that the partition is no longer fetched. Mend what they wait for.
+
+      - alert: KeyweirOutage
+        expr: max by (messaging_consumer_group_name, messaging_destination_name) (keyweir_consumer_outage) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A handler's calls all fail. The log has the error. Mend the dependency.
+
+      # Every member reports the whole group's lag.
+      - record: topic:keyweir_consumer_share_lag:max
+        expr: max by (messaging_consumer_group_name, messaging_destination_name) (keyweir_consumer_share_lag)
+
+      - alert: KeyweirShareLag
+        expr: topic:keyweir_consumer_share_lag:max >= 1000 and deriv(topic:keyweir_consumer_share_lag:max[10m]) >= 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A share group is behind and not catching up. Run: keyweir lag {{ $labels.messaging_consumer_group_name }}"
 
       - alert: KeyweirCallStuck
         expr: keyweir_consumer_stuck_calls > 0
@@ -61,7 +92,11 @@ groups:
         expr: |
           sum by (messaging_consumer_group_name, messaging_destination_name) (
             increase(keyweir_consumer_dead_letters_total[10m]) > 0
-            or (keyweir_consumer_dead_letters_total > 0 unless keyweir_consumer_dead_letters_total offset 10m)
+            or (
+              last_over_time(keyweir_consumer_dead_letters_total[10m]) > 0
+              unless last_over_time(keyweir_consumer_dead_letters_total[10m])
+                == last_over_time(keyweir_consumer_dead_letters_total[1d] offset 10m)
+            )
           )
         labels: {severity: warning}
         annotations:
@@ -71,7 +106,11 @@ groups:
         expr: |
           sum by (messaging_consumer_group_name) (
             increase(keyweir_consumer_data_losses_total[1h]) > 0
-            or (keyweir_consumer_data_losses_total > 0 unless keyweir_consumer_data_losses_total offset 1h)
+            or (
+              last_over_time(keyweir_consumer_data_losses_total[1h]) > 0
+              unless last_over_time(keyweir_consumer_data_losses_total[1h])
+                == last_over_time(keyweir_consumer_data_losses_total[1d] offset 1h)
+            )
           )
         labels: {severity: critical}
         annotations:

@@ -106,7 +106,7 @@ func TestTheRulesUseOnlyNamesThatAreExported(t *testing.T) {
 		var labels []string
 		for _, word := range regexp.MustCompile(`[\w:]*_[\w:]*`).FindAllString(body, -1) {
 			switch {
-			case word == "clamp_min":
+			case word == "clamp_min", word == "last_over_time":
 			case sources[word] != nil:
 				sources[name] = append(sources[name], sources[word]...)
 			case strings.HasPrefix(word, "keyweir_"):
@@ -119,6 +119,9 @@ func TestTheRulesUseOnlyNamesThatAreExported(t *testing.T) {
 			t.Errorf("%s uses no metric", name)
 		}
 		for _, metric := range sources[name] {
+			if metric == "keyweir_consumer_paused" || metric == "keyweir_consumer_share_lag" {
+				continue // a healthy consumer group exports neither
+			}
 			series := regexp.MustCompile(`(?m)^` + metric + `\{.*`).FindString(page)
 			if series == "" || slices.ContainsFunc(labels, func(label string) bool { return !regexp.MustCompile(`[{,]` + label + `="`).MatchString(series) }) {
 				t.Errorf("%s uses %s with %v, and the service exports %q", name, metric, labels, series)
