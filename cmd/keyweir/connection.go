@@ -1,8 +1,14 @@
 package main
 
 import (
+	"fmt"
+	"io"
 	"log/slog"
 	"strings"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/keyweir/keyweir"
 	"github.com/keyweir/keyweir/internal/connect"
@@ -13,7 +19,7 @@ var flagNames = strings.NewReplacer(
 	"RootCAs and ServerName in Cluster.TLS", "--tls-ca and --tls-server-name",
 	"the mechanism, user and password in Cluster.SASL", "--sasl, --user and KEYWEIR_PASSWORD or KEYWEIR_TOKEN",
 	"Cluster.Brokers", "--brokers", "Cluster.TLS", "--tls", "Cluster.SASL", "--sasl",
-	"keying: AnalyzerConfig.Fields", "--field", "\n", "; ",
+	"DeadLetter.Topic: ", "--dead-letter-topic: ", "keying: AnalyzerConfig.Fields", "--field", "\n", "; ",
 )
 
 type connectionFlags struct {
@@ -62,4 +68,17 @@ func (f *connectionFlags) cluster() (keyweir.Cluster, error) {
 	c, err := settings.Connection()
 	// Every failure comes back as an error, so the client's log would repeat it.
 	return keyweir.Cluster{Brokers: c.Brokers, TLS: c.TLS, SASL: c.SASL, Options: c.Options, Logger: slog.New(slog.DiscardHandler)}, err
+}
+
+// quotaNotice says once that a quota slows the command, whose clients have no log.
+type quotaNotice struct {
+	stderr io.Writer
+	once   sync.Once
+}
+
+// OnBrokerThrottle is a [kgo.HookBrokerThrottle].
+func (q *quotaNotice) OnBrokerThrottle(kgo.BrokerMetadata, time.Duration, bool) {
+	q.once.Do(func() {
+		fmt.Fprintln(q.stderr, "keyweir: a broker's quota is throttling this login, so the command takes longer")
+	})
 }

@@ -1,4 +1,4 @@
-// Command keyweir diagnoses skew and lag, and lists and replays dead letters.
+// Command keyweir diagnoses skew and lag, skips and rewinds, and lists and replays dead letters.
 // It works on any topic or group, whichever client wrote it. See docs/cli.md.
 package main
 
@@ -15,6 +15,7 @@ import (
 	"syscall"
 
 	"github.com/alecthomas/kong"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/keyweir/keyweir/cmd/keyweir/internal/inspect"
 )
@@ -32,7 +33,7 @@ var (
 	errOverLimit = errors.New("over the limit")
 )
 
-const description = `Finds out why a Kafka partition lags, and replays dead letters.
+const description = `Finds out why a Kafka partition lags, skips and rewinds, and replays dead letters.
 
 Examples:
 
@@ -41,7 +42,7 @@ Examples:
   keyweir keys uploads
   keyweir dlq replay transcoder.dlq --dry-run
 
-Exit codes: 0 done, 1 failed, 2 bad usage, 3 over --max-lag or --max-skew, 4 replay refused as unsafe, 130 interrupted.`
+Exit codes: 0 done, 1 failed, 2 bad usage, 3 over --max-lag or --max-skew, 4 refused as unsafe, 130 interrupted.`
 
 type commandLine struct {
 	Connection connectionFlags `embed:"" group:"Connection"`
@@ -50,7 +51,11 @@ type commandLine struct {
 
 	Keys keysCommand `cmd:"" help:"Show a topic's load by partition, its hottest keys, and keys that would spread it better."`
 	Lag  lagCommand  `cmd:"" help:"Show a group's lag by partition, and the record that each commit is held at."`
-	DLQ  struct {
+
+	Skip   skipCommand   `cmd:"" help:"Give up one record of a stopped group."`
+	Rewind rewindCommand `cmd:"" help:"Make a stopped group handle records again, from a time or an offset."`
+
+	DLQ struct {
 		List   listCommand   `cmd:"" help:"Show dead letters, and count them by cause."`
 		Replay replayCommand `cmd:"" help:"Send dead letters back to the topics they came from."`
 	} `cmd:"" name:"dlq" help:"Work with a dead-letter topic."`
@@ -90,7 +95,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		return exitUsage
 	case errors.Is(err, errOverLimit):
 		return exitOverLimit
-	case errors.Is(err, inspect.ErrRefused):
+	case errors.Is(err, inspect.ErrRefused), errors.Is(err, inspect.ErrUnchanged):
 		return exitRefused
 	}
 	return exitFailed
@@ -101,6 +106,7 @@ func execute(ctx context.Context, parsed *kong.Context, line *commandLine, out *
 	if err != nil {
 		return fmt.Errorf("%w: %w", errUsage, err)
 	}
+	cluster.Options = append(cluster.Options, kgo.WithHooks(&quotaNotice{stderr: out.stderr}))
 	conn, err := inspect.Dial(ctx, cluster)
 	if err != nil {
 		return err
@@ -122,7 +128,7 @@ func normalize(args []string) []string {
 	if strings.EqualFold(args[0], "help") {
 		args = append(args[1:], "--help")
 	}
-	commands := []string{"keys", "lag", "dlq"}
+	commands := []string{"keys", "lag", "skip", "rewind", "dlq"}
 	for i, arg := range args {
 		word := strings.ToLower(strings.TrimSpace(arg))
 		switch {

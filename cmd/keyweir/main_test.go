@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/keyweir/keyweir/internal/dev/testkafka"
 	"github.com/keyweir/keyweir/keying"
@@ -66,7 +67,7 @@ func keyed(topic string, p keying.Partitioner, partitions int, key, value string
 }
 
 func TestHelpHasExamples(t *testing.T) {
-	for _, line := range []string{"", "--help", "help keys", "lag -h", "DLQ List --HELP", "dlq replay --help"} {
+	for _, line := range []string{"", "--help", "help keys", "lag -h", "DLQ List --HELP", "dlq replay --help", "Skip -h", "help rewind"} {
 		r := invoke(t.Context(), strings.Fields(line)...)
 		if r.code != 0 || r.stderr != "" || !strings.Contains(r.stdout, "Examples:") {
 			t.Errorf("keyweir %s: %+v", line, r)
@@ -78,26 +79,30 @@ func TestBadUsageNamesItsCause(t *testing.T) {
 	t.Setenv("KEYWEIR_BROKERS", "")
 	t.Setenv("KEYWEIR_PASSWORD", "")
 	for line, want := range map[string]string{
-		"keys":                               "<topic>",
-		"keys t":                             "--brokers",
-		"kyes t":                             `"keys"`,
-		"keys t --sample 0":                  "--sample",
-		"keys t --sample 1,5":                "not a count",
-		"keys t --partitions 0":              "--partitions",
-		"keys t --since 01/02/2026":          "not a time",
-		"keys t --max-skew nan":              "not a skew",
-		"keys t --sasl gssapi":               "unknown --sasl",
-		"keys t --sasl plain --user u":       "KEYWEIR_PASSWORD",
-		"lag g --interval 5":                 "unit",
-		"dlq replay d --key=":                "empty",
-		"dlq replay d --topic=":              "empty",
-		"dlq replay d --partitioner x":       "origin",
-		"dlq list d --since 1h --until 2h":   "earlier",
-		"keys t --tls-ca main_test.go":       "no PEM certificate",
-		"keys t --tls-ca no-such-file.pem":   "no-such-file.pem",
-		"keys t --tls-key main_test.go":      "--tls-cert",
-		"keys t --tls-cert main_test.go":     "unencrypted key",
-		"keys t --brokers 127.0.0.1:9999999": "--brokers",
+		"keys":                                       "<topic>",
+		"keys t":                                     "--brokers",
+		"kyes t":                                     `"keys"`,
+		"keys t --sample 0":                          "--sample",
+		"keys t --sample 1,5":                        "not a count",
+		"keys t --partitions 0":                      "--partitions",
+		"keys t --since 01/02/2026":                  "not a time",
+		"keys t --max-skew nan":                      "not a skew",
+		"keys t --sasl gssapi":                       "unknown --sasl",
+		"keys t --sasl plain --user u":               "KEYWEIR_PASSWORD",
+		"lag g --interval 5":                         "unit",
+		"skip g --topic t --partition 0":             "--offset",
+		"skip g --topic t --partition 0 --offset 5k": "not a whole number",
+		"rewind g":                                   "--to",
+		"rewind g --to latest":                       "no time or offset",
+		"dlq replay d --key=":                        "empty",
+		"dlq replay d --topic=":                      "empty",
+		"dlq replay d --partitioner x":               "origin",
+		"dlq list d --since 1h --until 2h":           "earlier",
+		"keys t --tls-ca main_test.go":               "no PEM certificate",
+		"keys t --tls-ca no-such-file.pem":           "no-such-file.pem",
+		"keys t --tls-key main_test.go":              "--tls-cert",
+		"keys t --tls-cert main_test.go":             "unencrypted key",
+		"keys t --brokers 127.0.0.1:9999999":         "--brokers",
 	} {
 		if r := invoke(t.Context(), strings.Fields(line)...); r.code != exitUsage || !strings.Contains(r.stderr, want) {
 			t.Errorf("keyweir %s: got %+v, want exit 2 and %q", line, r, want)
@@ -146,4 +151,15 @@ func TestMissingTopicOrGroupFails(t *testing.T) {
 	k := newTool(t)
 	mustHold(t, k.run(exitFailed, "lag", "no-such-group").stderr, `"no-such-group" does not exist`)
 	mustHold(t, k.run(exitFailed, "keys", "no-such-topic").stderr, `"no-such-topic" does not exist`, "--brokers")
+}
+
+func TestAQuotaIsMentioned(t *testing.T) {
+	t.Parallel()
+	k := tool{testkafka.Fake(t), t}
+	k.Fake.ControlKey(int16(kmsg.ListGroups), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		resp := req.ResponseKind().(*kmsg.ListGroupsResponse)
+		resp.ThrottleMillis = 1
+		return resp, nil, true
+	})
+	mustHold(t, k.run(exitFailed, "lag", "no-such-group").stderr, "quota is throttling")
 }

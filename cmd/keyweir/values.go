@@ -72,6 +72,39 @@ func (c *count) UnmarshalText(text []byte) error {
 	return err
 }
 
+// index is a partition or an offset, such as 966246 or 966,246.
+type index int64
+
+var indexPattern = regexp.MustCompile(`^(\d{1,18}|\d{1,3}(?:[,_ ]\d{3}){1,5})$`)
+
+func (i *index) UnmarshalText(text []byte) error {
+	s := strings.TrimSpace(string(text))
+	if !indexPattern.MatchString(s) {
+		return fmt.Errorf("%q is not a whole number from 0 up", text)
+	}
+	n, err := strconv.ParseInt(strings.ReplaceAll(squeeze(s), ",", ""), 10, 64)
+	*i = index(n)
+	return err
+}
+
+// place is a moment or an offset. With neither, it is the earliest record.
+type place struct {
+	moment
+	offset *int64
+}
+
+func (p *place) UnmarshalText(text []byte) error {
+	var offset index
+	switch {
+	case squeeze(string(text)) == "earliest":
+	case offset.UnmarshalText(text) == nil:
+		p.offset = new(int64(offset))
+	case p.moment.UnmarshalText(text) != nil:
+		return fmt.Errorf("%q is no time or offset: want an age such as 90m, a time such as 2026-03-01T14:30:00Z, a number, or earliest", text)
+	}
+	return nil
+}
+
 // ratio is a skew, such as 2 or 1.5x.
 type ratio float64
 
