@@ -60,6 +60,7 @@ var (
 	topicReadings = []reading[TopicStatus]{
 		{"running_calls", "{call}", "Calls that are running.", false, func(t TopicStatus) float64 { return float64(t.Running) }},
 		{"outage", "{outage}", "1 while the handler's retries are paced as probes.", false, func(t TopicStatus) float64 { return oneIf(t.Outage) }},
+		{"finished", "{message}", "Records finished in any way, each once.", true, func(t TopicStatus) float64 { return float64(t.Finished) }},
 		{"retries", "{message}", "Failures that led to another attempt.", true, func(t TopicStatus) float64 { return float64(t.Retries) }},
 		{"dead_letters", "{message}", "Records sent to the dead-letter topic.", true, func(t TopicStatus) float64 { return float64(t.DeadLetters) }},
 		{"emitted", "{message}", "Outputs of the handler that the broker has.", true, func(t TopicStatus) float64 { return float64(t.Emitted) }},
@@ -143,7 +144,7 @@ func (c *Consumer) registerMetrics() (stop func(), err error) {
 		kind(o, status, group)
 		for _, t := range status.Topics {
 			topic := semconv.MessagingDestinationName(t.Name)
-			o.ObserveInt64(consumed.Inst(), t.Finished, telemetry.Process(t.Name, groupName).Attributes(""))
+			o.ObserveInt64(consumed.Inst(), t.Delivered, telemetry.Process(t.Name, groupName).Attributes(""))
 			byTopic(o, t, group, topic)
 			if lag, known := status.Lag[t.Name]; known {
 				shareLag(o, lag, group, topic)

@@ -77,6 +77,7 @@ type TopicStatus struct {
 	Unavailable bool // the handler has said so, and no call has succeeded since
 	Outage      bool // several records have failed since the last success, so retries are paced
 	Running     int
+	Delivered   int64 // records given to the handler or refused by its codec, once for each attempt
 	Finished    int64 // records that the consumer is through with, in any way
 	Retries     int64
 	DeadLetters int64
@@ -149,6 +150,7 @@ func topicStatus(topic string, rt *engine.Route, member membership) TopicStatus 
 	s := TopicStatus{
 		Name: topic, Paused: now.Paused, Unavailable: now.Unavailable, Outage: now.Outage, Running: now.Running, Finished: now.Done,
 		Retries: rt.Retries.Load(), DeadLetters: rt.DeadLetters.Load(), Dropped: rt.Dropped.Load(), Emitted: rt.Emitted.Load(),
+		Delivered: rt.Delivered.Load(),
 	}
 	for _, tenant := range rt.BusiestTenants(10) {
 		s.Tenants = append(s.Tenants, TenantStatus(tenant))

@@ -219,7 +219,7 @@ func TestFailuresAreReportedByKindAndNeverWithAKeyOrValue(t *testing.T) {
 			return nil
 		}))
 
-		o.reaches("messaging.client.consumed.messages", 9)
+		o.reaches("finished", 9)
 		var told strings.Builder
 		for _, span := range o.spans.Ended() {
 			fmt.Fprintln(&told, span.Name(), otelLabelsOf(span.Attributes()), span.Status(), span.Events(), span.Links())
@@ -252,7 +252,7 @@ func TestWrongWireKeyIsReportedOnceWithItsRemedy(t *testing.T) {
 		accept := func(context.Context, consumer.Message[string, otelEvent]) error { return nil }
 		w.start(cfg, consumer.Handle(otelTopic(right), accept), consumer.Handle(otelTopic(wrong), accept),
 			consumer.Handle(keyweir.ExternalTopic[otelEvent](external, keying.String[string]("user")), accept))
-		o.reaches("messaging.client.consumed.messages", 61)
+		o.reaches("finished", 61)
 		if w.Log.Count("key is not the ID") != 1 || w.Log.Count("key is not the ID", wrong, "make every producer key by the entity") != 1 {
 			t.Error("want one warning, for the topic with the wrong keys")
 		}

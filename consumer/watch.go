@@ -37,7 +37,7 @@ func (c *Consumer) notice(now time.Time, status Status) {
 		// A member with one partition has nothing to compare it with, but can see a hot key.
 		skewed := worst.Lag >= skewedLag && (t.LagSkew >= skewedRatio || t.HottestKeyShare >= 0.5)
 		if skew[t.Name].Observe(now, skewed) {
-			c.log.Warn("lag has been skewed for a minute: unless a record is stuck, "+telemetry.SkewRemedy,
+			c.log.Warn("lag has been skewed for a minute: unless a key is waiting or a call is stuck, "+telemetry.SkewRemedy,
 				"topic", t.Name, "partition", worst.Index, "lag", worst.Lag, "skew", t.LagSkew, "hottest_key_share", t.HottestKeyShare)
 		}
 	}

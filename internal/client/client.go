@@ -16,6 +16,11 @@ func New(c keyweir.Cluster, defaults []kgo.Opt, fixed ...kgo.Opt) (*kgo.Client, 
 	if err != nil {
 		return nil, err
 	}
+	throttling, err := newThrottling(c)
+	if err != nil {
+		return nil, err
+	}
+	opts = append(opts, kgo.WithHooks(throttling))
 	return kgo.NewClient(connect.FitBatches(append(opts, fixed...), c.Options)...)
 }
 

@@ -76,6 +76,7 @@ func (rt *Route) runOne(scope *scope, r *sched.Record) error {
 	if err := rt.refusal(r); err != nil {
 		return err
 	}
+	rt.Delivered.Add(1)
 	return rt.spec.One(scope.call, rt, r, scope.headers)
 }
 
@@ -174,6 +175,7 @@ func (rt *Route) runBatch(scope *scope, v *verdict) error {
 	if len(v.given) == 0 {
 		return nil
 	}
+	rt.Delivered.Add(int64(len(v.given)))
 	return batch.Run(scope.call, rt)
 }
 
@@ -182,6 +184,9 @@ func (v *verdict) leaveOut(i int, err error, key keyState) keyState {
 	skipped := errors.Is(err, ErrSkipped) || errors.Is(err, errTakenBack)
 	if !skipped && (key == inBatch || key == afterLetter && !errors.Is(err, ErrUndecodable)) {
 		return stopped // its turn comes after the key's earlier records
+	}
+	if errors.Is(err, ErrSkipped) || errors.Is(err, ErrUndecodable) {
+		v.rt.Delivered.Add(1) // as for a handler of single records
 	}
 	switch v.judge(i, err, false).Action {
 	case sched.Done:

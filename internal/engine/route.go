@@ -42,6 +42,7 @@ type Route struct {
 
 	Keys                                   telemetry.KeySample
 	Retries, DeadLetters, Dropped, Emitted atomic.Int64
+	Delivered                              atomic.Int64 // records given to the codec and the handler, once for each attempt
 
 	// Failures can come by the thousand. Each kind has its own allowance of
 	// log lines, so that the common ones cannot drown out the grave.

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Parking keeps stuck or hot keys from filling the buffer. A parked key lets go
+// Parking keeps waiting or hot keys from filling the buffer. A parked key lets go
 // of its records, and remembers only which stretch of the log they are in. Its
 // further records are dropped as they arrive, which extends the stretch. A sweep
 // reads them back when the key can go on; see sweep.go.

@@ -186,6 +186,17 @@ func (s Sends) RecordUnsent(ctx context.Context, send *Operation, failure string
 	}
 }
 
+// NewThrottled makes the counter of the time for which brokers' quotas have held clients back.
+func NewThrottled(meter metric.Meter) (metric.Float64Counter, error) {
+	return meter.Float64Counter("keyweir.client.throttled", metric.WithUnit("s"),
+		metric.WithDescription("Time that brokers have told clients to wait, because of a quota."))
+}
+
+// Broker names a broker by its address.
+func Broker(host string, port int32) metric.MeasurementOption {
+	return metric.WithAttributes(semconv.ServerAddress(strings.ToValidUTF8(host, "?")), semconv.ServerPort(int(port)))
+}
+
 // Fail marks a span as failed. text must be valid UTF-8.
 func Fail(span trace.Span, failure, text string) {
 	span.SetAttributes(semconv.ErrorTypeKey.String(failure))
