@@ -263,8 +263,13 @@ func (l *ledger) awaitDone(n int) {
 		var done int64
 		if l.shared {
 			groups, _ := l.kafka.Admin.DescribeShareGroupOffsets(l.ctx, l.group)
-			for _, o := range groups[l.group].Offsets[l.topic.Name()] {
-				done += max(0, o.StartOffset)
+			ends, _ := l.kafka.Admin.ListEndOffsets(l.ctx, l.topic.Name())
+			for partition, o := range groups[l.group].Offsets[l.topic.Name()] {
+				if o.Lag >= 0 { // Kafka's stored start offset can stay behind what is done
+					done += ends[l.topic.Name()][partition].Offset - o.Lag
+				} else {
+					done += max(0, o.StartOffset)
+				}
 			}
 		} else {
 			offsets, _ := l.kafka.Admin.FetchOffsets(l.ctx, l.group)
