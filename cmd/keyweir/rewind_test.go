@@ -5,6 +5,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/keyweir/keyweir/cmd/keyweir/internal/inspect"
 	"github.com/keyweir/keyweir/consumer"
 	"github.com/keyweir/keyweir/internal/dev/testkafka"
 	"github.com/keyweir/keyweir/share"
@@ -62,4 +65,11 @@ func TestRewindOfAShareGroupLeavesItsOwnTopicAlone(t *testing.T) {
 		t.Errorf("the group's own topic was rewound:\n%s", text)
 	}
 	s.expect(cfg, 6, 7, 8, 9)
+
+	s.Produce(&kgo.Record{Topic: s.topic, Timestamp: s.began}, &kgo.Record{Topic: s.topic})
+	var r inspect.Rewound
+	s.decode(&r, "rewind", s.group, "--to", "1h")
+	if from := r.Partitions[0].From; from > 10 {
+		t.Errorf("the group goes on at %d, past the unfinished record at 10", from)
+	}
 }

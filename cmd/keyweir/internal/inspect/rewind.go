@@ -203,10 +203,10 @@ func (g *stoppedGroup) rewindShare(ctx context.Context, log *topicLog, p *Rewoun
 		return nil
 	}
 	if unfinished != 0 {
-		target = max(min(target, p.Committed), readable.from)
+		target = min(target, p.Committed)
 	}
 	isOwn := false
-	err := g.count(ctx, log, p, span{target, readable.to}, scan, func(r *kgo.Record) bool {
+	err := g.count(ctx, log, p, span{max(target, readable.from), readable.to}, scan, func(r *kgo.Record) bool {
 		isOwn = isOwn || isCopyFor(r, g.name)
 		return !replay.PassOver(r, g.name)
 	})

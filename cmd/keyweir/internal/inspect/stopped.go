@@ -48,7 +48,9 @@ func (g *stoppedGroup) store(ctx context.Context, offsets kadm.Offsets) error {
 		return err
 	}
 	for _, o := range offsets.Sorted() {
-		if was, is := g.at(o.Topic, o.Partition), now.at(o.Topic, o.Partition); was.offset != is.offset || was.metadata != is.metadata {
+		was, is := g.at(o.Topic, o.Partition), now.at(o.Topic, o.Partition)
+		wouldSkip := g.kind == "share" && o.At > is.offset && is.lag != 0 // records have arrived
+		if was.offset != is.offset || was.metadata != is.metadata || wouldSkip {
 			return refuseChange("the progress of group %q has changed meanwhile: run the command again", g.name)
 		}
 	}
