@@ -109,7 +109,7 @@ func TestTheRulesUseOnlyNamesThatAreExported(t *testing.T) {
 			case word == "clamp_min", word == "last_over_time":
 			case sources[word] != nil:
 				sources[name] = append(sources[name], sources[word]...)
-			case strings.HasPrefix(word, "keyweir_"):
+			case strings.HasPrefix(word, "keyweir_consumer_"):
 				sources[name] = append(sources[name], word)
 			default:
 				labels = append(labels, word)
