@@ -9,39 +9,57 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// killBroker kills and restarts the coordinator of one of the groups. It is a
-// fault for all of them, so none has another under way.
+// killBroker kills and restarts the coordinator of one of the groups or, with
+// ExactlyOnce, that of a transaction as it ends. It is a fault for all the groups,
+// so none has another under way.
 func (b *bed) killBroker(ctx context.Context, groups []*group, chosen *group) error {
-	coordinators := map[*group]int32{}
+	coordinators := map[*group]int{}
 	for _, g := range groups {
 		found := b.admin.FindGroupCoordinators(ctx, g.scenario.String())[g.scenario.String()]
 		if found.Err != nil {
 			return fmt.Errorf("finding the coordinator of %v: %w", g.scenario, found.Err)
 		}
-		coordinators[g] = found.NodeID
+		coordinators[g] = int(found.NodeID)
 	}
-	node := coordinators[chosen]
 	each(groups, func(g *group) error {
-		kind := BrokerKill
-		if coordinators[g] == node {
-			kind = CoordinatorKill
-		}
-		f, err := g.begin(ctx, kind)
+		f, err := g.begin(ctx, BrokerKill)
 		if err == nil {
 			f.Victims = g.names()
 		}
 		return err
 	})
-	if err := b.cluster.Kill(int(node)); err != nil {
+	node := coordinators[chosen]
+	if chosen.scenario.Mode.once() {
+		chosen.attempt(func() error {
+			t, coordinator, err := chosen.catch(ctx, chosen.live[0], kmsg.EndTxn)
+			if err == nil {
+				node = coordinator
+				t.release(deliver)
+			}
+			return err
+		})
+	}
+	each(groups, func(g *group) error {
+		f := &g.faults[len(g.faults)-1]
+		f.Start = time.Now()
+		if b.network.coordinates(node, f.Victims) {
+			f.Kind = TxnCoordinatorKill
+		} else if coordinators[g] == node {
+			f.Kind = CoordinatorKill
+		}
+		return nil
+	})
+	if err := b.cluster.Kill(node); err != nil {
 		return err
 	}
 	// Long enough for its partitions to move, and for the groups to follow them.
 	if err := sleep(ctx, brokerSession+time.Second); err != nil {
 		return err
 	}
-	if err := b.cluster.Restart(ctx, int(node)); err != nil {
+	if err := b.cluster.Restart(ctx, node); err != nil {
 		return err
 	}
 	if err := b.restoreLeaders(ctx); err != nil {
@@ -55,11 +73,33 @@ func (b *bed) killBroker(ctx context.Context, groups []*group, chosen *group) er
 	return nil
 }
 
+// awaitTopic waits until every broker knows a new topic, since a member that asks
+// one that does not refuses to start.
+func (b *bed) awaitTopic(ctx context.Context, topic string) error {
+	return retry(ctx, func() error {
+		for node := range nodes {
+			req := kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}}
+			resp, err := req.RequestWith(ctx, b.producer.Broker(node))
+			if err != nil {
+				return err
+			}
+			if len(resp.Topics) != 1 || resp.Topics[0].ErrorCode != 0 {
+				return fmt.Errorf("broker %d does not know topic %s", node, topic)
+			}
+		}
+		return nil
+	})
+}
+
+func retry(ctx context.Context, try func() error) error {
+	const wait = 250 * time.Millisecond
+	return backoff.Retry(try, backoff.WithContext(backoff.WithMaxRetries(backoff.NewConstantBackOff(wait), uint64(patience/wait)), ctx))
+}
+
 // restoreLeaders gives a restarted broker its partitions back, which moves
 // leaders and coordinators a second time.
 func (b *bed) restoreLeaders(ctx context.Context) error {
-	waits := backoff.WithMaxRetries(backoff.NewConstantBackOff(500*time.Millisecond), uint64(2*patience.Seconds()))
-	return backoff.Retry(func() error {
+	return retry(ctx, func() error {
 		if _, err := b.admin.ElectLeaders(ctx, kadm.ElectPreferredReplica, nil); err != nil {
 			return err
 		}
@@ -70,5 +110,5 @@ func (b *bed) restoreLeaders(ctx context.Context) error {
 			}
 		})
 		return err
-	}, backoff.WithContext(waits, ctx))
+	})
 }

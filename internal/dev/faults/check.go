@@ -11,8 +11,9 @@ import (
 // Sent is a record that the broker acknowledged.
 type Sent struct {
 	Place
-	Key    string
-	Poison bool // its handler always fails
+	Key     string
+	Poison  bool // its handler always fails
+	Outputs int  // that a successful call emits
 }
 
 // Letter is a record in the dead-letter topic.
@@ -24,11 +25,13 @@ type Letter struct {
 
 // Evidence is all that is known of one group's run.
 type Evidence struct {
-	Unordered bool // a share group, which promises only that nothing is lost
+	Unordered bool // a share group, which promises no order, and may repeat
+	Once      bool // ExactlyOnce
 	Sent      []Sent
 	Calls     []*Call
 	Letters   []Letter
-	Faults    []Fault // in order of time
+	Outputs   []Output // each partition's in the order of its log
+	Faults    []Fault  // in order of time
 }
 
 // Rule is something that must never happen.
@@ -41,6 +44,9 @@ const (
 	Overlap       Rule = "overlapping calls"
 	CleanRepeat   Rule = "repeat that no fault explains"
 	HealthyLetter Rule = "healthy record sent to the dead-letter topic"
+	Missing       Rule = "missing output"
+	Duplicate     Rule = "duplicated output"
+	FailedOutput  Rule = "output of a call that did not succeed"
 	NeverSent     Rule = "record that was never sent"
 	BadExit       Rule = "bad exit"
 	Incomplete    Rule = "run not completed"
@@ -56,6 +62,8 @@ type Verdict struct {
 	FrozenCalls  int   // that overlapped the next owner's, as promise 2 allows
 
 	Letters, HealthyLetters int // distinct records
+	Outputs                 int
+	MostCancelled           int // the most calls of one record that were cut short
 }
 
 func (v *Verdict) violate(rule Rule, format string, args ...any) {
@@ -65,11 +73,12 @@ func (v *Verdict) violate(rule Rule, format string, args ...any) {
 // record is a sent record and what has become of it.
 type record struct {
 	Sent
-	index    int       // in its key's log
-	finished bool      // at least once
-	finisher *Call     // the last to finish it, until it is started again
-	doneAt   time.Time // when that call did so
-	buried   time.Time // its first dead letter
+	index     int       // in its key's log
+	finished  bool      // at least once
+	finisher  *Call     // the last to finish it, until it is started again
+	doneAt    time.Time // when that call did so
+	buried    time.Time // its first dead letter
+	cancelled int       // calls
 }
 
 // turn is one call's share of one key's records.
@@ -83,12 +92,13 @@ type checker struct {
 	Verdict
 	log        faultLog
 	unordered  bool
+	once       bool
 	stragglers map[*Fault]int
 }
 
 // Check judges a run.
 func Check(e Evidence) Verdict {
-	c := &checker{log: e.Faults, unordered: e.Unordered, stragglers: map[*Fault]int{}}
+	c := &checker{log: e.Faults, unordered: e.Unordered, once: e.Once, stragglers: map[*Fault]int{}}
 	c.Violations, c.Repeats = map[Rule][]string{}, make([]int, len(e.Faults))
 
 	sent := slices.SortedFunc(slices.Values(e.Sent), func(a, b Sent) int { return cmp.Compare(a.Offset, b.Offset) })
@@ -98,7 +108,10 @@ func Check(e Evidence) Verdict {
 			s.Key = s.String()
 		}
 		r := &record{Sent: s, index: len(keys[s.Key])}
-		records[s.Place], keys[s.Key] = r, append(keys[s.Key], r)
+		records[s.Place] = r
+		if c.followed(r) {
+			keys[s.Key] = append(keys[s.Key], r)
+		}
 	}
 	burials := c.readLetters(e.Letters, records)
 
@@ -109,6 +122,13 @@ func Check(e Evidence) Verdict {
 			r := records[place]
 			if r == nil {
 				c.violate(NeverSent, "%v in %s", place, describe(call))
+				continue
+			}
+			if i < len(call.Outcomes) && call.Outcomes[i] == cancelled {
+				r.cancelled++
+				c.MostCancelled = max(c.MostCancelled, r.cancelled)
+			}
+			if !c.followed(r) {
 				continue
 			}
 			if all := turns[r.Key]; len(all) == 0 || all[len(all)-1].Call != call {
@@ -134,8 +154,16 @@ func Check(e Evidence) Verdict {
 	if !e.Unordered {
 		c.countCleanMoves(calls)
 	}
+	if e.Once {
+		c.checkOutputs(e, records)
+	}
 	return c.Verdict
 }
+
+// followed reports whether a record's calls can be placed in its key's history.
+// With ExactlyOnce, a dead letter that was aborted leaves no sign of which call
+// was a poison record's last, so such a record is judged by its letters alone.
+func (c *checker) followed(r *record) bool { return !c.once || !r.Poison }
 
 // burial says that a call's failure made a record a dead letter.
 type burial struct {
@@ -159,9 +187,8 @@ func (c *checker) readLetters(letters []Letter, records map[Place]*record) map[b
 		r.buried = l.At
 		c.Letters++
 		if !r.Poison {
-			if c.HealthyLetters++; !c.unordered {
-				c.violate(HealthyLetter, "%v at %s", l.Place, clock(l.At))
-			}
+			c.HealthyLetters++
+			c.violate(HealthyLetter, "%v at %s", l.Place, clock(l.At))
 		}
 	}
 	return burials

@@ -142,6 +142,10 @@ func TestCheckerCatchesWhatIsPlanted(t *testing.T) {
 			s.Letters = []Letter{{Place{0, 0}, s.call("a", 0, 5, "f", 0), at(10)}}
 			s.does("a", 100, 1, 2, 3)
 		}, []Rule{HealthyLetter}},
+		{"a healthy dead letter in a share group", func(s *story) {
+			s.Unordered, s.Letters = true, []Letter{{Place: Place{0, 0}, At: at(10)}}
+			s.does("a", 100, 1, 2, 3)
+		}, []Rule{HealthyLetter}},
 		{"a record from nowhere", func(s *story) { s.does("a", 0, 0, 1, 2, 3, 4) }, []Rule{NeverSent}},
 	} {
 		t.Run(test.name, func(t *testing.T) {

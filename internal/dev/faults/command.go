@@ -3,6 +3,7 @@
 package faults
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -22,6 +23,9 @@ import (
 const (
 	recordsEach = 62_500
 	faultsEach  = 14
+
+	shortRecordsEach = 20_000
+	shortFaultsEach  = 8
 )
 
 // Main is the command internal/cmd/faults, and returns its exit code. The members
@@ -52,44 +56,53 @@ func Main(args []string) int {
 func parse(args []string) (opts Options, keep bool, err error) {
 	flags := flag.NewFlagSet("faults", flag.ExitOnError)
 	flags.Uint64Var(&opts.Seed, "seed", 1, "seed of the faults and the records")
-	flags.IntVar(&opts.Records, "records", 0, fmt.Sprintf("least number of records in all (default %d for each mode and flavour)", recordsEach))
-	flags.IntVar(&opts.Faults, "faults", 0, fmt.Sprintf("least number of faults in all (default %d for each mode and flavour)", faultsEach))
-	mode := flags.String("mode", "", fmt.Sprintf("`list` from %v (default all)", Modes))
+	flags.IntVar(&opts.Records, "records", 0, fmt.Sprintf("least number of records in all (default %d a pairing)", recordsEach))
+	flags.IntVar(&opts.Faults, "faults", 0, fmt.Sprintf("least number of faults in all (default %d a pairing)", faultsEach))
+	mode := flags.String("mode", "", fmt.Sprintf("`list` from %v; once means the last three (default all)", Modes))
 	flavour := flags.String("flavour", "", fmt.Sprintf("`list` of handlers from %v (default all)", Flavours))
-	short := flags.Bool("short", false, "run only four pairings, which have every mode and flavour, with half the records")
+	short := flags.Bool("short", false, "run fewer records and faults and, by default, eight pairings with every mode and flavour")
 	flags.BoolVar(&keep, "keep", false, "keep the histories and logs of a run that passes")
 	_ = flags.Parse(args) // it exits on an error
 
-	modes, modeErr := choose("-mode", *mode, Modes)
-	flavours, flavourErr := choose("-flavour", *flavour, Flavours)
+	modes, modeErr := choose("-mode", *mode, Modes, map[string][]Mode{"once": onceModes})
+	flavours, flavourErr := choose("-flavour", *flavour, Flavours, nil)
 	switch {
 	case flags.NArg() > 0:
 		err = fmt.Errorf("unexpected argument %q: separate a list with commas", flags.Arg(0))
 	case opts.Records < 0 || opts.Faults < 0:
 		err = errors.New("-records and -faults cannot be negative")
 	}
-	records := recordsEach
-	if opts.Scenarios = Scenarios(modes, flavours); *short {
-		opts.Scenarios, records = opts.Scenarios[:min(len(opts.Scenarios), AtOnce)], recordsEach/2
+	opts.Scenarios = Scenarios(modes, flavours)
+	if len(opts.Scenarios) == 0 && modeErr == nil && flavourErr == nil {
+		err = errors.New("-mode and -flavour leave nothing to run: crowd is only for consumer groups, and long only for share")
 	}
-	if opts.Records == 0 {
-		opts.Records = records * len(opts.Scenarios)
+	records, faults := recordsEach, faultsEach
+	if *short {
+		records, faults = shortRecordsEach, shortFaultsEach
 	}
-	if opts.Faults == 0 {
-		opts.Faults = faultsEach * len(opts.Scenarios)
+	if *short && *mode == "" && *flavour == "" {
+		opts.Scenarios = shortScenarios
 	}
+	opts.Records = cmp.Or(opts.Records, records*len(opts.Scenarios))
+	opts.Faults = cmp.Or(opts.Faults, faults*len(opts.Scenarios))
 	return opts, keep, errors.Join(err, modeErr, flavourErr)
 }
 
-// choose returns the names in list, or all if it is empty.
-func choose[T ~string](flagName, list string, all []T) (chosen []T, err error) {
+// choose returns the names in list, or all if it is empty. A name in sets stands for several.
+func choose[T ~string](flagName, list string, all []T, sets map[string][]T) (chosen []T, err error) {
+	bare := func(name string) string { return strings.ReplaceAll(name, "-", "") }
 	for name := range strings.FieldsFuncSeq(strings.ToLower(list), func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
-		one := T(strings.ReplaceAll(name, "-", ""))
-		if !slices.Contains(all, one) {
+		meant := sets[name]
+		if i := slices.IndexFunc(all, func(one T) bool { return bare(string(one)) == bare(name) }); i >= 0 {
+			meant = all[i : i+1]
+		}
+		if meant == nil {
 			return nil, fmt.Errorf("%s has %q: choose from %v", flagName, name, all)
 		}
-		if !slices.Contains(chosen, one) {
-			chosen = append(chosen, one)
+		for _, one := range meant {
+			if !slices.Contains(chosen, one) {
+				chosen = append(chosen, one)
+			}
 		}
 	}
 	if len(chosen) == 0 {

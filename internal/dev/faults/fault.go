@@ -40,15 +40,28 @@ const (
 	StopCutOff      Kind = "SIGTERM in a black hole"
 	CoordinatorKill Kind = "coordinator killed"
 	BrokerKill      Kind = "other broker killed"
+
+	// Only with ExactlyOnce:
+	LostEndTxn          Kind = "EndTxn answer lost"
+	LostEndTxnAndCut    Kind = "EndTxn answer lost, then a cut"
+	KillInTransaction   Kind = "SIGKILL in a transaction"
+	FreezeInTransaction Kind = "SIGSTOP in a transaction"
+	TxnCoordinatorKill  Kind = "transaction coordinator killed"
 )
 
 var (
 	cleanKinds  = []Kind{RollingRestart, FullRestart, ScaleUp, ScaleDown, ShortFreeze}
 	memberKinds = []Kind{Kill, KillInRebalance, Freeze, Cut, CutAll, BlackHole, BlackHoleAll, StopCutOff}
-	brokerKinds = []Kind{CoordinatorKill, BrokerKill}
+	brokerKinds = []Kind{CoordinatorKill, TxnCoordinatorKill, BrokerKill}
+
+	transactionKinds = []Kind{LostEndTxn, LostEndTxnAndCut, KillInTransaction, FreezeInTransaction}
 )
 
 func (k Kind) clean() bool { return slices.Contains(cleanKinds, k) }
+
+func (k Kind) kills() bool { return k == Kill || k == KillInRebalance || k == KillInTransaction }
+
+func (k Kind) freezes() bool { return k == Freeze || k == FreezeInTransaction }
 
 // Fault is an entry in a group's log of faults, which never overlap.
 type Fault struct {
@@ -57,7 +70,10 @@ type Fault struct {
 	Start   time.Time
 	Healed  time.Time // the victims are dead, thawed or connected again
 	Settled time.Time // every member and partition has handled new records since
-	Parked  bool      // a key was parked at the start
+
+	// What it met at its start:
+	Parked   bool // a parked key
+	Overflow bool // a commit that points to a checkpoint in the group's own topic
 }
 
 func (f *Fault) hit(member string) bool { return slices.Contains(f.Victims, member) }
@@ -93,13 +109,13 @@ func (log faultLog) last(at time.Time) int {
 // killed reports whether the member had been killed by then.
 func (log faultLog) killed(member string, by time.Time) bool {
 	return slices.ContainsFunc(log, func(f Fault) bool {
-		return (f.Kind == Kill || f.Kind == KillInRebalance) && f.hit(member) && f.Start.Before(by)
+		return f.Kind.kills() && f.hit(member) && f.Start.Before(by)
 	})
 }
 
 // frozen returns the freeze past the session in which the member was at that time.
 func (log faultLog) frozen(member string, at time.Time) *Fault {
-	if i := log.last(at); i >= 0 && log[i].Kind == Freeze && log[i].hit(member) && at.Before(log[i].Healed.Add(thawGrace)) {
+	if i := log.last(at); i >= 0 && log[i].Kind.freezes() && log[i].hit(member) && at.Before(log[i].Healed.Add(thawGrace)) {
 		return &log[i]
 	}
 	return nil

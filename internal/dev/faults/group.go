@@ -4,16 +4,18 @@ package faults
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 const (
-	usualMembers = 3
-	stopLimit    = drainTimeout + 10*time.Second // promise 8
+	stopLimit = drainTimeout + 10*time.Second // promise 8
 	// patience is how long a group may go without settling, or without finishing
 	// a record of its backlog, before it counts as hung.
 	patience = 45 * time.Second
@@ -31,6 +33,10 @@ type group struct {
 	faults    []Fault
 	finished  map[Place]bool
 	badExits  []string
+	restarts  int // members that were stopped in a restart
+	tails     map[string]*tail
+	letters   []Letter
+	outputs   []Output
 	err       error // why it was abandoned
 }
 
@@ -155,15 +161,20 @@ func (g *group) drain(ctx context.Context) error {
 		if _, err := g.follow(); err != nil {
 			return err
 		}
-		letters, err := g.letters(ctx)
-		if err != nil {
+		if err := g.readTopics(ctx); err != nil {
 			return err
 		}
-		for _, l := range letters {
-			g.finished[l.Place] = true
+		// With ExactlyOnce, a call's work may yet be aborted and done again.
+		final := map[Place]bool{}
+		for _, l := range g.letters {
+			final[l.Place] = true
+		}
+		for _, o := range g.outputs {
+			final[o.Input] = true
 		}
 		before := len(left)
-		if left = slices.DeleteFunc(left, func(s Sent) bool { return g.finished[s.Place] }); len(left) < before {
+		left = slices.DeleteFunc(left, func(s Sent) bool { return final[s.Place] || s.Outputs == 0 && g.finished[s.Place] })
+		if len(left) < before {
 			progress = time.Now()
 		}
 	}
@@ -171,10 +182,35 @@ func (g *group) drain(ctx context.Context) error {
 	return nil
 }
 
-func (g *group) letters(ctx context.Context) ([]Letter, error) {
+// readTopics brings the dead letters and the outputs up to date.
+func (g *group) readTopics(ctx context.Context) error {
+	err := g.read(ctx, g.scenario.lettersTopic(), func(r *kgo.Record) error {
+		g.letters = append(g.letters, parseLetter(r))
+		return nil
+	})
+	return errors.Join(err, g.read(ctx, g.scenario.outputsTopic(), func(r *kgo.Record) error {
+		g.outputs = append(g.outputs, Output{})
+		return json.Unmarshal(r.Value, &g.outputs[len(g.outputs)-1])
+	}))
+}
+
+func (g *group) read(ctx context.Context, topic string, found func(*kgo.Record) error) error {
+	if g.tails[topic] == nil {
+		t, err := newTail(g.cluster.DirectBrokers(), topic)
+		if err != nil {
+			return err
+		}
+		g.tails[topic] = t
+	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	return readLetters(ctx, g.cluster.DirectBrokers(), lettersTopic(g.scenario))
+	return g.tails[topic].advance(ctx, found)
+}
+
+func (g *group) closeTails() {
+	for _, t := range g.tails {
+		t.client.Close()
+	}
 }
 
 // attempt runs do unless the group has been abandoned, and abandons it if do fails.
@@ -195,21 +231,26 @@ func (g *group) attempt(do func() error) {
 // judge runs when no member is left.
 func (g *group) judge(ctx context.Context) (Result, error) {
 	_, err := g.follow()
-	letters, lettersErr := g.letters(ctx)
+	err = errors.Join(err, g.readTopics(ctx))
 	sent, _, _ := g.load.acknowledged()
-	e := Evidence{Unordered: g.scenario.Mode == Share, Sent: sent, Letters: letters, Faults: g.faults}
+	e := Evidence{Unordered: g.scenario.Mode == Share, Sent: sent, Letters: g.letters, Faults: g.faults}
+	e.Once, e.Outputs = g.scenario.Mode.once(), g.outputs
 	for _, p := range g.all {
 		e.Calls = append(e.Calls, p.history.calls...)
 		_ = p.file.Close()
 	}
 	r := Result{Scenario: g.scenario, Records: len(sent), Faults: g.faults, Stalls: g.load.stallsOutside(g.faults), Verdict: Check(e)}
+	r.Restarts, r.InOutages = g.restarts, g.scenario.inOutages(g.epoch, g.faults)
+	if g.scenario.Flavour == Crowd && !slices.ContainsFunc(g.faults, func(f Fault) bool { return f.Overflow }) {
+		r.violate(Incomplete, "no fault met a checkpoint in the group's own topic")
+	}
 	for _, exit := range g.badExits {
 		r.violate(BadExit, "%s", exit)
 	}
 	if g.err != nil {
 		r.violate(Incomplete, "%v", g.err)
 	}
-	return r, errors.Join(err, lettersErr)
+	return r, err
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
@@ -19,6 +20,8 @@ type job struct {
 	Failures  int           `json:"failures,omitempty"` // attempts that fail
 	Poison    bool          `json:"poison,omitempty"`   // every attempt fails
 	Permanent bool          `json:"permanent,omitempty"`
+	Cohort    int           `json:"cohort,omitempty"` // in the crowd, from 1
+	Outputs   int           `json:"outputs,omitempty"`
 	Padding   string        `json:"padding"`
 }
 
@@ -27,20 +30,29 @@ type message = consumer.Message[string, job]
 const (
 	stuckKey = "stuck"
 	hotKey   = "hot"
+	cohorts  = 4
 
 	// callFormat starts a handler's errors, so that a dead letter names its call.
 	callFormat = "call %d of %s "
 )
+
+// emitted is an output's value.
+type emitted struct {
+	Output
+	Key string `json:"key"`
+}
 
 // handler does what jobs and the clock tell it to, and writes its history.
 type handler struct {
 	memberSpec
 	history *historyWriter
 	calm    atomic.Bool // the spells are over
+	outputs keyweir.Topic[string, emitted]
 }
 
 func (h *handler) route() consumer.Handler {
 	topic := keyweir.ExternalTopic[job](h.Scenario.String(), keying.String[string]("key"))
+	h.outputs = keyweir.NewTopic(h.Scenario.outputsTopic(), keying.String[string]("key"), func(e emitted) string { return e.Key })
 	if h.Scenario.Flavour == Batches {
 		return consumer.HandleBatch(topic, consumer.Batch{MaxRecords: 25, MaxWait: 20 * time.Millisecond}, h.handle)
 	}
@@ -63,6 +75,10 @@ func (h *handler) handle(ctx context.Context, batch []message) error {
 	outcomes := bytes.Repeat([]byte{failed}, len(batch))
 	defer func() { h.history.end(number, outcomes) }()
 
+	// Before anything can fail, so that there is something that must never be seen.
+	if err := h.emit(ctx, CallID{h.Name, number}, batch); err != nil {
+		return err
+	}
 	select {
 	case <-time.After(takes):
 	case <-ctx.Done():
@@ -72,8 +88,12 @@ func (h *handler) handle(ctx context.Context, batch []message) error {
 		return ctx.Err()
 	}
 	failure := fmt.Errorf(callFormat+"failed", number, h.Name)
-	if h.Scenario.Flavour == Failing && h.spell(time.Second, 9*time.Second) {
+	switch down, unavailable := h.Scenario.outage(time.Since(h.Epoch)); {
+	case !down || h.calm.Load():
+	case unavailable:
 		return consumer.Unavailable(failure)
+	default:
+		return failure
 	}
 	for _, m := range batch {
 		if m.Value.Poison && !m.Value.Permanent {
@@ -88,6 +108,8 @@ func (h *handler) handle(ctx context.Context, batch []message) error {
 			each[i] = consumer.Permanent(failure)
 		case m.Attempt <= m.Value.Failures:
 			each[i] = failure
+		case h.waits(m.Value.Cohort):
+			each[i] = consumer.Defer(3*time.Second + rand.N(4*time.Second))
 		case m.Key == stuckKey && h.stuck():
 			each[i] = consumer.RetryAfter(300*time.Millisecond, failure)
 		default:
@@ -102,10 +124,31 @@ func (h *handler) handle(ctx context.Context, batch []message) error {
 	return nil
 }
 
+func (h *handler) emit(ctx context.Context, call CallID, batch []message) error {
+	for _, m := range batch {
+		for part := range m.Value.Outputs {
+			output := emitted{Output{Place{m.Partition, m.Offset}, part, call}, m.Key}
+			if err := consumer.Emit(consumer.For(ctx, m), h.outputs, output); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// waits holds most of the crowd until the end. One cohort is let go now and then,
+// so that faults also meet keys that are being read back.
+func (h *handler) waits(cohort int) bool {
+	return cohort > 1 && !h.calm.Load() || cohort == 1 && h.spell(14*time.Second, 23*time.Second)
+}
+
 // takes makes the hot key fall behind and catch up by turns.
 func (h *handler) takes(m message) time.Duration {
 	if m.Key == hotKey && h.spell(30*time.Second, 37*time.Second) {
 		return 100 * time.Millisecond
+	}
+	if m.Value.Takes > drainTimeout && h.calm.Load() {
+		return 0
 	}
 	return m.Value.Takes
 }
@@ -129,5 +172,3 @@ type memberSpec struct {
 	Brokers  []string
 	Epoch    time.Time // from which spells are timed
 }
-
-func lettersTopic(s Scenario) string { return s.String() + ".dlq" }

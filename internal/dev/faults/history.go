@@ -47,7 +47,7 @@ type Call struct {
 	Outcomes   string // a letter for each record, once it has returned
 }
 
-func (c *Call) did(i int) bool { return i < len(c.Outcomes) && c.Outcomes[i] == done }
+func (c *Call) did(i int) bool { return 0 <= i && i < len(c.Outcomes) && c.Outcomes[i] == done }
 
 // historyWriter is safe for concurrent use if out is a file in append mode.
 type historyWriter struct {

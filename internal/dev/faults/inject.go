@@ -8,6 +8,10 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/keyweir/keyweir/internal/checkpoint"
 )
 
 // apply runs one fault, and waits for the group to settle.
@@ -22,9 +26,12 @@ func (g *group) apply(ctx context.Context, s step) error {
 	if err != nil {
 		return err
 	}
-	if s.kind.clean() {
+	switch {
+	case s.kind.clean():
 		err = g.handOver(ctx, s)
-	} else {
+	case slices.Contains(transactionKinds, s.kind):
+		err = g.interrupt(ctx, s, f)
+	default:
 		err = g.harm(ctx, s, f)
 	}
 	return cmp.Or(err, g.end(ctx, f, err == nil))
@@ -44,8 +51,19 @@ func (g *group) begin(ctx context.Context, kind Kind) (*Fault, error) {
 		return nil, err
 	}
 	parked := slices.ContainsFunc(g.live, func(p *process) bool { return p.history.parked > 0 })
-	g.faults = append(g.faults, Fault{Kind: kind, Start: time.Now(), Parked: parked})
+	overflow := g.scenario.Flavour == Crowd && g.overflowed(ctx)
+	g.faults = append(g.faults, Fault{Kind: kind, Start: time.Now(), Parked: parked, Overflow: overflow})
 	return &g.faults[len(g.faults)-1], nil
+}
+
+// overflowed reports whether a commit is known to point into the group's own topic.
+func (g *group) overflowed(ctx context.Context) (found bool) {
+	commits, _ := g.admin.FetchOffsets(ctx, g.scenario.String())
+	commits.Each(func(o kadm.OffsetResponse) {
+		stored, _ := checkpoint.Decode(o.Metadata, o.At)
+		found = found || stored != nil && stored.Notes != nil && stored.Notes.Whole.Sum != 0
+	})
+	return found
 }
 
 func (g *group) end(ctx context.Context, f *Fault, wait bool) (err error) {
@@ -71,6 +89,7 @@ func (g *group) handOver(ctx context.Context, s step) error {
 	case ShortFreeze:
 		return freeze(ctx, victim, between(session/10, session/3, s.jitter))
 	case FullRestart:
+		g.restarts += len(g.live)
 		g.stop(false, g.live...)
 		for range usualMembers {
 			if err := g.add(); err != nil {
@@ -78,6 +97,7 @@ func (g *group) handOver(ctx context.Context, s step) error {
 			}
 		}
 	case RollingRestart:
+		g.restarts += len(g.live)
 		// The replacement joins as the old member leaves, or just after.
 		for _, old := range g.live {
 			if s.jitter < 0.5 {

@@ -17,6 +17,8 @@ import (
 const (
 	partitions = 6
 	keyCount   = 12 * partitions
+	// crowdSize gives each partition about three times the keys that a commit holds.
+	crowdSize = 1200 * partitions
 	// leastRate is the fewest records a second that keep every member busy.
 	leastRate = 250
 )
@@ -26,6 +28,7 @@ type load struct {
 	scenario Scenario
 	random   *rand.Rand
 	pending  sync.WaitGroup
+	crowded  int // records for the crowd so far
 
 	mu     sync.Mutex // guards the fields below
 	sent   []Sent
@@ -61,6 +64,9 @@ func (l *load) run(ctx context.Context, producer *kgo.Client, perSecond float64,
 			rate *= 2
 		default:
 		}
+		if l.scenario.Flavour == Crowd && l.crowded < crowdSize {
+			rate = max(rate, crowdSize/2) // so that the first faults meet it
+		}
 		due += rate * tick.Seconds()
 		for ; count < int(due); count++ {
 			l.send(ctx, producer)
@@ -70,6 +76,9 @@ func (l *load) run(ctx context.Context, producer *kgo.Client, perSecond float64,
 
 func (l *load) send(ctx context.Context, producer *kgo.Client) {
 	key, partition, j := l.next()
+	if l.scenario.Mode.once() {
+		j.Outputs = [...]int{0, 1, 1, 1, 1, 1, 1, 2, 2, 1}[l.random.IntN(10)]
+	}
 	value, _ := json.Marshal(j) // a job has only numbers, booleans and a string
 	l.pending.Add(1)
 	began := time.Now()
@@ -81,7 +90,7 @@ func (l *load) send(ctx context.Context, producer *kgo.Client) {
 			l.err = fmt.Errorf("sending: %w", err)
 			return
 		}
-		l.sent, l.ends[partition] = append(l.sent, Sent{Place{partition, r.Offset}, key, j.Poison}), r.Offset+1
+		l.sent, l.ends[partition] = append(l.sent, Sent{Place{partition, r.Offset}, key, j.Poison, j.Outputs}), r.Offset+1
 		switch last := len(l.stalls) - 1; {
 		case time.Since(began) < stallLength:
 		case last >= 0 && began.Before(l.stalls[last].To):
@@ -104,6 +113,15 @@ func (l *load) next() (key string, partition int32, j job) {
 			return hotKey, 0, j
 		}
 	}
+	if flavour == Crowd && (l.random.IntN(3) == 0 || l.crowded < crowdSize && l.random.IntN(4) > 0) {
+		// A few records come to every key, and many to a tenth of them.
+		n := l.crowded % crowdSize
+		if l.crowded++; l.crowded > crowdSize && l.random.IntN(2) == 0 {
+			n = l.random.IntN(crowdSize / 10)
+		}
+		j.Cohort = 1 + n/partitions%cohorts
+		return "c" + strconv.Itoa(n), int32(n % partitions), j
+	}
 	// Slow calls, with records of their keys queued behind them, make sure that most
 	// faults meet unfinished records below finished ones.
 	switch n := l.random.IntN(100); {
@@ -114,7 +132,16 @@ func (l *load) next() (key string, partition int32, j job) {
 	default:
 		j.Takes = time.Duration(n%4) * 2 * time.Millisecond
 	}
-	if flavour == Failing || flavour == Batches {
+	if flavour == Long {
+		// The longest outlast several members, so deploys cut them short again and again.
+		switch n := l.random.IntN(200); {
+		case n == 0:
+			j.Takes = 5 * drainTimeout
+		case n < 4:
+			j.Takes = drainTimeout * 3 / 2
+		}
+	}
+	if flavour != Plain && flavour != Parked {
 		switch n := l.random.IntN(1000); {
 		case n < 2:
 			j.Poison, j.Permanent = true, n == 0
@@ -132,7 +159,8 @@ func (l *load) stallsOutside(log faultLog) []Stall {
 	defer l.mu.Unlock()
 	return slices.DeleteFunc(slices.Clone(l.stalls), func(s Stall) bool {
 		i := log.last(s.To)
-		return i >= 0 && slices.Contains(brokerKinds, log[i].Kind) && s.From.Before(log[i].Healed)
+		return i >= 0 && slices.Contains(brokerKinds, log[i].Kind) &&
+			s.From.After(log[i].Start.Add(-stallLength)) && s.From.Before(log[i].Healed)
 	})
 }
 

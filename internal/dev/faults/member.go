@@ -49,11 +49,12 @@ func (m memberSpec) config(log *slog.Logger) consumer.Config {
 		Cluster:      keyweir.Cluster{Brokers: m.Brokers, Logger: log, Options: []kgo.Opt{kgo.ClientID(m.Name)}},
 		Group:        m.Scenario.String(),
 		DrainTimeout: drainTimeout,
+		ExactlyOnce:  m.Scenario.Mode.once(),
 		Retry:        consumer.Retry{MaxAttempts: 4, InitialWait: 20 * time.Millisecond, MaxWait: 200 * time.Millisecond},
-		DeadLetter:   consumer.DeadLetter{Topic: lettersTopic(m.Scenario)},
+		DeadLetter:   consumer.DeadLetter{Topic: m.Scenario.lettersTopic()},
 		Rebalance:    rebalance.Config{SessionTimeout: session, HeartbeatInterval: heartbeat, CommitInterval: commitInterval},
 	}
-	switch m.Scenario.Mode {
+	switch m.Scenario.Mode.protocol() {
 	case Eager:
 		cfg.Rebalance.Strategies = []rebalance.Strategy{rebalance.Range}
 	case KIP848:
@@ -62,6 +63,12 @@ func (m memberSpec) config(log *slog.Logger) consumer.Config {
 		cfg.Rebalance, cfg.Share = rebalance.Config{}, &share.Config{}
 		// A fetch takes a quarter of this, and on a busy machine a round trip is slow.
 		cfg.Concurrency = 512
+	}
+	if m.Scenario.Flavour.longOutages() {
+		cfg.Retry.MaxAttempts = 0
+	}
+	if m.Scenario.Flavour == Crowd {
+		cfg.BufferBytes = 4 << 20
 	}
 	if m.Scenario.Flavour == Parked {
 		cfg.BufferBytes, cfg.Retry.MaxAttempts = 256<<10, 1<<20

@@ -3,9 +3,14 @@ package faults
 import (
 	"bufio"
 	"encoding/binary"
+	"fmt"
 	"io"
 	"net"
+	"slices"
 	"sync"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // link is the state of a member's way to the brokers.
@@ -24,17 +29,19 @@ type network struct {
 	changed   *sync.Cond
 	links     map[string]link
 	conns     map[net.Conn]string
+	traps     map[string]*trap
+	txnNodes  map[string]int // where each member last sent an EndTxn
 	listeners []net.Listener
 }
 
 func newNetwork() *network {
-	n := &network{links: map[string]link{}, conns: map[net.Conn]string{}}
+	n := &network{links: map[string]link{}, conns: map[net.Conn]string{}, traps: map[string]*trap{}, txnNodes: map[string]int{}}
 	n.changed = sync.NewCond(&n.mu)
 	return n
 }
 
 // advertise starts a proxy for a broker, and returns its address.
-func (n *network) advertise(_ int, broker string) (string, error) {
+func (n *network) advertise(node int, broker string) (string, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return "", err
@@ -48,13 +55,13 @@ func (n *network) advertise(_ int, broker string) (string, error) {
 			if err != nil {
 				return
 			}
-			go n.serve(conn, broker)
+			go n.serve(conn, node, broker)
 		}
 	}()
 	return listener.Addr().String(), nil
 }
 
-func (n *network) serve(client net.Conn, broker string) {
+func (n *network) serve(client net.Conn, node int, broker string) {
 	defer func() { _ = client.Close() }()
 	requests := bufio.NewReader(client)
 	member, err := clientID(requests)
@@ -76,8 +83,9 @@ func (n *network) serve(client net.Conn, broker string) {
 	if err != nil {
 		return
 	}
-	go n.pump(member, server, requests)
-	n.pump(member, client, server)
+	c := &connection{network: n, member: member, node: node}
+	go c.passRequests(server, requests)
+	c.passAnswers(client, server)
 }
 
 // clientID peeks past a request's size, key, version and correlation ID.
@@ -93,18 +101,84 @@ func clientID(requests *bufio.Reader) (string, error) {
 	return string(header[at:]), nil
 }
 
-func (n *network) pump(member string, to net.Conn, from io.Reader) {
+// connection is one of a member's, to one node.
+type connection struct {
+	*network
+	member string
+	node   int
+	losing atomic.Pointer[trap] // the next answer is not to arrive
+}
+
+func (c *connection) passRequests(to net.Conn, from *bufio.Reader) {
 	defer func() { _ = to.Close() }()
+	for {
+		request, err := readRequest(from)
+		if !c.passes(c.member) || err != nil {
+			return
+		}
+		key := kmsg.Key(binary.BigEndian.Uint16(request[4:]))
+		if key == kmsg.EndTxn {
+			c.mu.Lock()
+			c.txnNodes[c.member] = c.node
+			c.mu.Unlock()
+		}
+		if t := c.take(c.member, key); t != nil {
+			t.sprung <- c.node
+			switch <-t.fate {
+			case discard:
+				return
+			case loseAnswer:
+				c.losing.Store(t)
+			case deliver:
+			}
+		}
+		if _, err := to.Write(request); err != nil {
+			return
+		}
+	}
+}
+
+// readRequest returns a request with the size before it.
+func readRequest(from *bufio.Reader) ([]byte, error) {
+	const least, most = 2, 100 << 20 // a key; Kafka's own limit
+	header, err := from.Peek(4)
+	if err != nil {
+		return nil, err
+	}
+	size := binary.BigEndian.Uint32(header)
+	if size < least || size > most {
+		return nil, fmt.Errorf("a request of %d bytes", size)
+	}
+	request := make([]byte, 4+size)
+	_, err = io.ReadFull(from, request)
+	return request, err
+}
+
+func (c *connection) passAnswers(to net.Conn, from io.Reader) {
 	buffer := make([]byte, 32<<10)
 	for {
 		size, err := from.Read(buffer)
-		if !n.passes(member) || err != nil {
+		if t := c.losing.Load(); t != nil {
+			close(t.lost)
+			return
+		}
+		if !c.passes(c.member) || err != nil {
 			return
 		}
 		if _, err := to.Write(buffer[:size]); err != nil {
 			return
 		}
 	}
+}
+
+// coordinates reports whether the node ended the last transaction of one of the members.
+func (n *network) coordinates(node int, members []string) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return slices.ContainsFunc(members, func(member string) bool {
+		last, ok := n.txnNodes[member]
+		return ok && last == node
+	})
 }
 
 // passes waits out a black hole, and reports whether the member is connected.

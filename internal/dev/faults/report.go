@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,10 +11,12 @@ import (
 
 // Result is how one scenario went.
 type Result struct {
-	Scenario Scenario
-	Records  int
-	Faults   []Fault
-	Stalls   []Stall
+	Scenario  Scenario
+	Records   int
+	Faults    []Fault
+	Stalls    []Stall
+	Restarts  int // of members, in clean restarts
+	InOutages int // faults that overlapped an outage of the handler
 	Verdict
 }
 
@@ -36,6 +39,7 @@ func (r Report) String() string {
 	var out strings.Builder
 	r.writeTotals(&out)
 	r.writeScenarios(&out)
+	r.writeOutputs(&out)
 	r.writeRepeats(&out)
 	for _, result := range r.Results {
 		for _, rule := range slices.Sorted(maps.Keys(result.Violations)) {
@@ -46,19 +50,21 @@ func (r Report) String() string {
 				fmt.Fprintf(&out, "- %s\n", cases[i])
 			}
 		}
-		for _, s := range result.Stalls {
-			if len(result.Violations) > 0 {
-				fmt.Fprintf(&out, "Unscheduled: the brokers were slow to acknowledge the harness's sends from %s to %s.\n", clock(s.From), clock(s.To))
+		if len(result.Violations) > 0 && len(result.Stalls) > 0 {
+			fmt.Fprintf(&out, "\nUnscheduled, the brokers were slow to acknowledge the harness's sends to %v:", result.Scenario)
+			for _, s := range result.Stalls {
+				fmt.Fprintf(&out, " %s for %v;", clock(s.From), s.To.Sub(s.From).Round(100*time.Millisecond))
 			}
+			out.WriteString("\n")
 		}
 	}
 	return out.String()
 }
 
 func (r Report) writeTotals(out *strings.Builder) {
-	records, faults, parked, frozen := 0, r.BrokerKills, 0, 0
+	var records, faults, parked, overflows, outages, frozen int
 	for _, result := range r.Results {
-		records, frozen = records+result.Records, frozen+result.FrozenCalls
+		records, frozen, outages = records+result.Records, frozen+result.FrozenCalls, outages+result.InOutages
 		for _, f := range result.Faults {
 			if !slices.Contains(brokerKinds, f.Kind) {
 				faults++
@@ -66,20 +72,49 @@ func (r Report) writeTotals(out *strings.Builder) {
 			if f.Parked {
 				parked++
 			}
+			if f.Overflow {
+				overflows++
+			}
 		}
 	}
-	fmt.Fprintf(out, "Seed %d, Kafka %s on three nodes: %d records and %d faults in %v.\n", r.Seed, r.Kafka, records, faults, r.Took.Round(time.Second))
-	fmt.Fprintf(out, "Broker kills: %d. Faults that began with a key parked: %d. Frozen calls that overlapped the next owner's: %d.\n", r.BrokerKills, parked, frozen)
+	fmt.Fprintf(out, "Seed %d, Kafka %s on three nodes: %d records and %d faults in %v.\n",
+		r.Seed, r.Kafka, records, faults+r.BrokerKills, r.Took.Round(time.Second))
+	fmt.Fprintf(out, "Broker kills: %d. Frozen calls that overlapped the next owner's: %d.\n", r.BrokerKills, frozen)
+	fmt.Fprintf(out, "Faults that met a parked key: %d; a checkpoint in the group's own topic: %d; an outage: %d.\n", parked, overflows, outages)
+	for _, result := range r.Results {
+		if result.Scenario.Flavour == Long {
+			fmt.Fprintf(out, "In %v, members were restarted %d times, and one record's calls were cut short %d times.\n",
+				result.Scenario, result.Restarts, result.MostCancelled)
+		}
+	}
+}
+
+func (r Report) sorted() []Result {
+	return slices.SortedFunc(slices.Values(r.Results), func(a, b Result) int {
+		return cmp.Or(cmp.Compare(a.Scenario.Mode, b.Scenario.Mode), cmp.Compare(a.Scenario.Flavour, b.Scenario.Flavour))
+	})
+}
+
+func (r Report) writeOutputs(out *strings.Builder) {
+	var outputs int
+	broken := map[Rule]int{}
+	for _, result := range r.Results {
+		outputs += result.Outputs
+		for rule, cases := range result.Violations {
+			broken[rule] += len(cases)
+		}
+	}
+	if outputs > 0 {
+		fmt.Fprintf(out, "\nWith ExactlyOnce: %d outputs read, %d missing, %d duplicated, %d from calls that did not succeed.\n",
+			outputs, broken[Missing], broken[Duplicate], broken[FailedOutput])
+	}
 }
 
 func (r Report) writeScenarios(out *strings.Builder) {
-	out.WriteString("\n| Mode | Handler | Records | Lost | Out of order or overlapping | Clean partition moves | Repeats outside crashes | Repeats in crashes | Dead letters (healthy) |\n")
+	out.WriteString("\n| Mode | Handler | Records | Lost | Out of order or overlapping | Clean partition moves | Repeats outside crashes " +
+		"| Repeats in crashes | Dead letters (healthy) |\n")
 	out.WriteString("|---|---|--:|--:|--:|--:|--:|--:|--:|\n")
-	results := slices.Clone(r.Results)
-	slices.SortStableFunc(results, func(a, b Result) int {
-		return strings.Compare(a.Scenario.String(), b.Scenario.String())
-	})
-	for _, result := range results {
+	for _, result := range r.sorted() {
 		var disorder, moves any = len(result.Violations[OutOfOrder]) + len(result.Violations[Overlap]), result.CleanMoves
 		if result.Scenario.Mode == Share {
 			disorder, moves = "n/a", "n/a"
@@ -94,23 +129,33 @@ func (r Report) writeScenarios(out *strings.Builder) {
 }
 
 func (r Report) writeRepeats(out *strings.Builder) {
-	out.WriteString("\nRecords repeated by each crash, freeze, cut or broker kill:\n\n| Fault | Consumer groups | Share groups |\n|---|---|---|\n")
-	for _, kind := range slices.Concat(memberKinds, brokerKinds) {
-		repeats := map[bool][]int{}
+	out.WriteString("\nRecords handled again after each crash, as the median and the most (and the number of crashes):\n\n")
+	out.WriteString("| Fault | Consumer groups | With ExactlyOnce | Share groups |\n|---|--:|--:|--:|\n")
+	for _, kind := range slices.Concat(memberKinds, transactionKinds, brokerKinds) {
+		var plain, once, shared []int
 		for _, result := range r.Results {
 			for i, f := range result.Faults {
-				if shared := result.Scenario.Mode == Share; f.Kind == kind {
-					repeats[shared] = append(repeats[shared], result.Repeats[i])
+				switch mode := result.Scenario.Mode; {
+				case f.Kind != kind:
+				case mode == Share:
+					shared = append(shared, result.Repeats[i])
+				case mode.once():
+					once = append(once, result.Repeats[i])
+				default:
+					plain = append(plain, result.Repeats[i])
 				}
 			}
 		}
-		if len(repeats) > 0 {
-			fmt.Fprintf(out, "| %s | %s | %s |\n", kind, list(repeats[false]), list(repeats[true]))
+		if len(plain)+len(once)+len(shared) > 0 {
+			fmt.Fprintf(out, "| %s | %s | %s | %s |\n", kind, spread(plain), spread(once), spread(shared))
 		}
 	}
 }
 
-func list(counts []int) string {
+func spread(counts []int) string {
+	if len(counts) == 0 {
+		return ""
+	}
 	slices.Sort(counts)
-	return strings.ReplaceAll(strings.Trim(fmt.Sprint(counts), "[]"), " ", ", ")
+	return fmt.Sprintf("%d, %d (%d)", counts[len(counts)/2], counts[len(counts)-1], len(counts))
 }

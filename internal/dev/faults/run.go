@@ -117,8 +117,10 @@ func (b *bed) runWave(ctx context.Context, w wave, scenarios []Scenario) (result
 		if err := b.createTopics(ctx, s); err != nil {
 			return nil, err
 		}
-		g := &group{bed: b, scenario: s, epoch: time.Now(), finished: map[Place]bool{}, load: &load{scenario: s, random: w.random(s, "load")}}
-		groups, steps[g] = append(groups, g), schedule(w.random(s, "faults"), w.steps)
+		g := &group{bed: b, scenario: s, epoch: time.Now(), finished: map[Place]bool{}, tails: map[string]*tail{}}
+		g.load = &load{scenario: s, random: w.random(s, "load")}
+		defer g.closeTails()
+		groups, steps[g] = append(groups, g), schedule(w.random(s, "faults"), s, w.steps)
 	}
 	expected := time.Duration(w.steps)*usualStep + time.Duration(w.brokerKills)*usualBrokerKill
 	enough := make(chan struct{})
@@ -138,9 +140,14 @@ func (b *bed) runWave(ctx context.Context, w wave, scenarios []Scenario) (result
 	})
 	// The broker kills divide each group's steps into equal parts.
 	parts := w.brokerKills + 1
+	victims := slices.DeleteFunc(slices.Clone(groups), func(g *group) bool { return !g.scenario.Mode.once() })
+	if len(victims) == 0 {
+		victims = groups
+	}
 	for part := range parts {
 		each(groups, func(g *group) error {
-			for _, s := range steps[g][w.steps*part/parts : w.steps*(part+1)/parts] {
+			n := len(steps[g])
+			for _, s := range steps[g][n*part/parts : n*(part+1)/parts] {
 				if err := g.apply(ctx, s); err != nil {
 					return err
 				}
@@ -148,7 +155,7 @@ func (b *bed) runWave(ctx context.Context, w wave, scenarios []Scenario) (result
 			return nil
 		})
 		if part < w.brokerKills {
-			if err = b.killBroker(ctx, groups, groups[(w.firstVictim+part)%len(groups)]); err != nil {
+			if err = b.killBroker(ctx, groups, victims[(w.firstVictim+part)%len(victims)]); err != nil {
 				each(groups, func(*group) error { return err })
 				break
 			}
@@ -184,9 +191,12 @@ func each(groups []*group, do func(*group) error) {
 }
 
 func (b *bed) createTopics(ctx context.Context, s Scenario) error {
-	for topic, count := range map[string]int32{s.String(): partitions, lettersTopic(s): 1} {
+	for topic, count := range map[string]int32{s.String(): partitions, s.lettersTopic(): 1, s.outputsTopic(): nodes} {
 		if _, err := b.admin.CreateTopic(ctx, count, nodes, nil, topic); err != nil {
 			return fmt.Errorf("creating topic %s: %w", topic, err)
+		}
+		if err := b.awaitTopic(ctx, topic); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -205,5 +215,3 @@ func (b *bed) keepBrokerLogs() error {
 	}
 	return nil
 }
-
-func divideUp(n, by int) int { return (n + by - 1) / by }

@@ -6,54 +6,6 @@ import (
 	"time"
 )
 
-// Mode is a kind of group.
-type Mode string
-
-// The modes.
-const (
-	Eager       Mode = "eager"
-	Cooperative Mode = "cooperative"
-	KIP848      Mode = "kip848"
-	Share       Mode = "share"
-)
-
-// Flavour is a kind of handler.
-type Flavour string
-
-// The flavours.
-const (
-	Plain   Flavour = "plain"   // uneven latency
-	Parked  Flavour = "parked"  // a stuck key, a hot key and a small buffer
-	Batches Flavour = "batches" // with failures of single records and of whole batches
-	Failing Flavour = "failing" // retries, outages and dead letters
-)
-
-// Modes and Flavours list them all.
-var (
-	Modes    = []Mode{Eager, Cooperative, KIP848, Share}
-	Flavours = []Flavour{Plain, Parked, Batches, Failing}
-)
-
-// Scenario is what one group runs.
-type Scenario struct {
-	Mode    Mode
-	Flavour Flavour
-}
-
-// String returns "mode-flavour", which also names the group and its topic.
-func (s Scenario) String() string { return string(s.Mode) + "-" + string(s.Flavour) }
-
-// Scenarios returns every pairing. Of all modes and flavours, each four in a row
-// have every mode and every flavour.
-func Scenarios(modes []Mode, flavours []Flavour) (all []Scenario) {
-	for shift := range flavours {
-		for i, mode := range modes {
-			all = append(all, Scenario{mode, flavours[(i+shift)%len(flavours)]})
-		}
-	}
-	return all
-}
-
 // step is a fault to come.
 type step struct {
 	kind   Kind
@@ -61,13 +13,32 @@ type step struct {
 	jitter float64 // from 0 to 1, for the fault's timing
 }
 
+// leastRestarts is how many times members are restarted in the flavour Long.
+const leastRestarts = 20
+
 // schedule deals n steps from shuffled decks that hold every kind of fault but
-// the brokers', so that a short run leaves none out.
-func schedule(random *rand.Rand, n int) []step {
+// the brokers', so that a short run leaves few out.
+func schedule(random *rand.Rand, s Scenario, n int) []step {
+	shuffled := func(kinds ...[]Kind) []Kind {
+		deck := slices.Concat(kinds...)
+		random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+		return deck
+	}
+	if s.Flavour == Long {
+		n = max(n, divideUp(leastRestarts, usualMembers))
+	}
 	var steps []step
 	for len(steps) < n {
-		deck := slices.Concat(cleanKinds, memberKinds, []Kind{RollingRestart})
-		random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+		deck := shuffled(cleanKinds, memberKinds, []Kind{RollingRestart})
+		switch {
+		case s.Flavour == Long:
+			deck = shuffled([]Kind{RollingRestart, FullRestart, FullRestart})
+		case s.Mode.once():
+			// These come early, so that the shortest run has them all.
+			for i, kind := range shuffled(transactionKinds) {
+				deck = slices.Insert(deck, 2*i, kind)
+			}
+		}
 		for _, kind := range deck {
 			steps = append(steps, step{kind, random.IntN(1 << 16), random.Float64()})
 		}
@@ -75,8 +46,12 @@ func schedule(random *rand.Rand, n int) []step {
 	return steps[:n]
 }
 
+const usualMembers = 3
+
 // About how long faults take, to spread the load over them.
 const (
 	usualStep       = 6500 * time.Millisecond
 	usualBrokerKill = 20 * time.Second
 )
+
+func divideUp(n, by int) int { return (n + by - 1) / by }

@@ -7,7 +7,7 @@ import (
 )
 
 func TestScheduleFollowsItsSeedAndHasEveryKind(t *testing.T) {
-	deal := func(seed uint64) []step { return schedule(rand.New(rand.NewPCG(seed, 0)), 14) }
+	deal := func(seed uint64) []step { return schedule(rand.New(rand.NewPCG(seed, 0)), Scenario{Eager, Plain}, 14) }
 	if !slices.Equal(deal(1), deal(1)) || slices.Equal(deal(1), deal(2)) {
 		t.Error("the seed does not decide the schedule")
 	}
@@ -18,18 +18,30 @@ func TestScheduleFollowsItsSeedAndHasEveryKind(t *testing.T) {
 	}
 }
 
-func TestEachFourScenariosHaveEveryModeAndFlavour(t *testing.T) {
-	pairings := map[Scenario]bool{}
-	for four := range slices.Chunk(Scenarios(Modes, Flavours), 4) {
-		modes, flavours := map[Mode]bool{}, map[Flavour]bool{}
-		for _, s := range four {
-			pairings[s], modes[s.Mode], flavours[s.Flavour] = true, true, true
-		}
-		if len(modes) != len(Modes) || len(flavours) != len(Flavours) {
-			t.Errorf("%v leaves one out", four)
+func TestShortestSchedulesKeepWhatTheirScenarioIsFor(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 0))
+	steps := schedule(random, Scenario{EagerOnce, Plain}, shortFaultsEach)
+	for _, kind := range transactionKinds {
+		if !slices.ContainsFunc(steps, func(s step) bool { return s.kind == kind }) {
+			t.Errorf("no %s", kind)
 		}
 	}
-	if len(pairings) != len(Modes)*len(Flavours) {
-		t.Errorf("%d pairings", len(pairings))
+	steps = schedule(random, Scenario{Share, Long}, 1)
+	other := slices.ContainsFunc(steps, func(s step) bool { return s.kind != RollingRestart && s.kind != FullRestart })
+	if other || len(steps)*usualMembers < leastRestarts {
+		t.Errorf("too few restarts: %v", steps)
+	}
+}
+
+func TestShortRunHasEveryModeAndFlavour(t *testing.T) {
+	modes, flavours := map[Mode]bool{}, map[Flavour]bool{}
+	for _, s := range shortScenarios {
+		modes[s.Mode], flavours[s.Flavour] = true, true
+		if !slices.Contains(Scenarios(Modes, Flavours), s) {
+			t.Errorf("%v is no pairing", s)
+		}
+	}
+	if len(modes) != len(Modes) || len(flavours) != len(Flavours) {
+		t.Errorf("only %v and %v", modes, flavours)
 	}
 }
