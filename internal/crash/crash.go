@@ -41,9 +41,10 @@ const (
 	// mostSuspects bounds how long a member runs one record at a time. If the
 	// culprit is further on, it takes more crashes to get there.
 	mostSuspects = 2000
-	// mostCommitTime bounds it too, where commits are slow, as transactions are. Two
+	// commitTimePerCrash bounds it too, where commits are slow, as transactions are. Two
 	// network faults look like two crashes, and must not hold a healthy member for minutes.
-	mostCommitTime = 10 * time.Second
+	// A real culprit keeps crashing, so the time grows until it is reached.
+	commitTimePerCrash = 5 * time.Second
 	// patience is how long a record that has been alone in a crash waits for another
 	// record to show that the process can survive a call at all.
 	patience = 2 * time.Second
@@ -76,7 +77,7 @@ type Watch struct {
 	mode     mode
 	until    time.Time     // when the mode may end
 	suspects int64         // records still to run one at a time
-	spent    time.Duration // on their commits
+	budget   time.Duration // left for their commits
 	allowed  int           // records that may start before the next commit
 	stride   int           // replaces Round if it is more
 	running  int           // records in calls that started before until
@@ -123,6 +124,7 @@ func (w *Watch) Open(name sched.Name, note []byte) {
 		w.anyDeaths.Store(true)
 	}
 	if p.crashes > 0 {
+		w.budget = max(w.budget, time.Duration(min(p.crashes-1, mostSuspects))*commitTimePerCrash)
 		w.approach(p)
 	}
 }
@@ -131,8 +133,8 @@ func (w *Watch) Open(name sched.Name, note []byte) {
 func (w *Watch) approach(p *partition) {
 	switch past := p.reached - p.waiting; {
 	case past > p.window: // the watch may now run out
-	case past >= -p.window && p.crashes >= 2 && (p.waiting > 0 || p.reached == 0):
-		w.suspects, w.spent = max(w.suspects, p.window), 0
+	case past >= -p.window && p.crashes >= 2 && (p.waiting > 0 || p.reached == 0) && w.budget > 0:
+		w.suspects = max(w.suspects, p.window)
 		w.setMode(oneAtATime)
 	default:
 		w.setMode(max(w.mode, closely))
@@ -165,12 +167,12 @@ func (w *Watch) advance() {
 	switch {
 	case w.mode == normal || w.running > 0:
 	case time.Since(w.lastPutOff) < time.Second: // that record is yet to run alone
-	case w.mode == oneAtATime && (w.suspects <= 0 || w.spent >= mostCommitTime || time.Now().After(w.until)):
+	case w.mode == oneAtATime && (w.suspects <= 0 || w.budget <= 0 || time.Now().After(w.until)):
 		w.suspects = 0
 		w.setMode(closely)
 	case time.Now().After(w.until):
 		w.setMode(normal)
-		w.stride = 0
+		w.stride, w.budget = 0, 0
 		for _, p := range w.parts {
 			p.crashes = 0
 		}
@@ -297,7 +299,7 @@ func (w *Watch) enterAlone(ctx context.Context, name sched.Name, offset int64, u
 	}
 	commit := func() bool {
 		began := time.Now()
-		defer func() { w.spent += time.Since(began) }()
+		defer func() { w.budget -= time.Since(began) }()
 		return w.commit(ctx)
 	}
 	doubted := !w.survived && slices.Contains(p.deaths, offset)
