@@ -500,3 +500,36 @@ func TestTheTestKitCommitsEveryCall(t *testing.T) {
 		t.Errorf("%d rows, want 2", n)
 	}
 }
+
+func TestAfterARestoreOnlyWhatIsMissingTakesEffect(t *testing.T) {
+	l := newLedger(newRig(t))
+	l.produce(series("a", 0, 3)...)
+	l.produce(event{Key: "held"})
+	l.produce(series("a", 3, 5)...)
+	var backedUp atomic.Bool
+	h := l.handle(l.db.Pool, bookAnd(func(_ context.Context, _ pgx.Tx, m message) error {
+		if m.Key == "held" && !backedUp.Load() {
+			return consumer.Defer(20 * time.Millisecond)
+		}
+		return nil
+	}))
+	stop := l.consume(l.config(), h)
+	l.awaitRows(5)
+	l.awaitMarkers(2)
+	tables := []string{"ledger", "keyweir_inbox", "keyweir_inbox_logs"}
+	for _, table := range tables {
+		l.db.Exec(`CREATE TABLE backup_` + table + ` AS TABLE ` + table)
+	}
+	backedUp.Store(true)
+	l.produce(series("a", 5, 7)...)
+	l.awaitDone(8)
+	stop()
+
+	for _, table := range tables {
+		l.db.Exec(`TRUNCATE ` + table + `; INSERT INTO ` + table + ` TABLE backup_` + table)
+	}
+	l.commitAsOperator(0)
+	l.consume(l.config(), h)
+	l.awaitDone(8)
+	l.expectOnce(8)
+}
