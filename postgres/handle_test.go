@@ -533,3 +533,17 @@ func TestAfterARestoreOnlyWhatIsMissingTakesEffect(t *testing.T) {
 	l.awaitDone(8)
 	l.expectOnce(8)
 }
+
+func TestMiddlewareSeesASuccessAsNil(t *testing.T) {
+	overGroups(t, newRig, func(_ *testing.T, l *ledger) {
+		l.produce(event{Key: "a"})
+		cfg, results := l.config(), make(chan error, 10)
+		cfg.Middleware = append(cfg.Middleware, func(ctx context.Context, _ []consumer.Message[[]byte, []byte], next func(context.Context) error) error {
+			err := next(ctx)
+			results <- err
+			return err
+		})
+		l.consume(cfg, l.handle(l.db.Pool, book))
+		l.must(receive(l, results))
+	})
+}

@@ -126,5 +126,8 @@ func RunBatch(ctx context.Context, fn Func) error {
 			return stopped[key]
 		})
 	}
+	if len(failed) == 0 {
+		return nil
+	}
 	return failed
 }
