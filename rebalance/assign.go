@@ -191,15 +191,16 @@ func (s *session) plan(ctx context.Context, added []Partition, commits map[Parti
 		st.position = commit
 		if done != nil && !otherCluster {
 			st.done = done
-			if whole, err := s.readWhole(reading, done); err == nil {
+			switch whole, err := s.readWhole(reading, done); {
+			case err == nil:
 				st.done = whole
-			} else if ctx.Err() != nil {
+			case ctx.Err() != nil:
 				return nil
-			} else if s.transactions != nil {
+			case s.transactions != nil:
 				st.done, st.unreadable = nil, done
 				s.log.Error("cannot consume; trying again", "error", unreadableError(p, err))
 				continue
-			} else {
+			default:
 				s.log.Warn("cannot read the whole checkpoint, so some finished records will be repeated", "partition", p, "error", err)
 			}
 			if st.done.Horizon > commit.offset {

@@ -101,7 +101,8 @@ func TestRebalanceDuringTheReadOfAWholeCheckpointDoesNotShortenIt(t *testing.T) 
 	var held atomic.Bool
 	consumed := g.identity().ID
 	g.Fake.ControlKey(kmsg.Fetch.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
-		if topics := req.(*kmsg.FetchRequest).Topics; len(topics) == 0 || topics[0].TopicID == consumed || held.Swap(true) { // a poll, or a later read
+		topics := req.(*kmsg.FetchRequest).Topics
+		if len(topics) == 0 || topics[0].TopicID == consumed || held.Swap(true) { // a poll, or a later read
 			return nil, nil, false
 		}
 		close(reading)

@@ -65,7 +65,8 @@ func (r *report) summary() {
 	}
 	r.Printf("\nThe others' p99 was %s in the incident, with its deploy, and %s otherwise.\n",
 		draw.Time(r.e.overall[1].Percentile(99)), draw.Time(r.e.overall[0].Percentile(99)))
-	r.Printf("Up to %d keys were failing, with %.1f MiB of bodies, %.1f× the buffer.\n", r.mostWaiting, backlog/mebibyte, backlog/float64(r.buffer))
+	r.Printf("Up to %d keys were failing, with %.1f MiB of bodies, %.1f× the buffer.\n",
+		r.mostWaiting, backlog/mebibyte, backlog/float64(r.buffer))
 	r.Printf("Those waited in the log, from which %.1f MiB were read again.\n", float64(reread)/mebibyte)
 	r.Printf("%d records: %v\n", counts.Sent, counts)
 }

@@ -30,7 +30,8 @@ func TestOnceMeansEveryProtocolWithExactlyOnce(t *testing.T) {
 }
 
 func TestBadFlagsAreNamed(t *testing.T) {
-	for _, args := range [][]string{{"-mode", "lazy"}, {"-flavour", "mint"}, {"-records", "-1"}, {"share"}, {"-mode", "share", "-flavour", "crowd"}} {
+	for _, args := range [][]string{{"-mode", "lazy"}, {"-flavour", "mint"}, {"-records", "-1"}, {"share"},
+		{"-mode", "share", "-flavour", "crowd"}} {
 		if _, _, err := parse(args); err == nil || !strings.Contains(err.Error(), args[0]) {
 			t.Errorf("%q: got %v", args, err)
 		}
