@@ -60,7 +60,7 @@ func parse(args []string) (opts Options, keep bool, err error) {
 	flags.IntVar(&opts.Faults, "faults", 0, fmt.Sprintf("least number of faults in all (default %d a pairing)", faultsEach))
 	mode := flags.String("mode", "", fmt.Sprintf("`list` from %v; once means the last three (default all)", Modes))
 	flavour := flags.String("flavour", "", fmt.Sprintf("`list` of handlers from %v (default all)", Flavours))
-	short := flags.Bool("short", false, "run fewer records and faults and, by default, eight pairings with every mode and flavour")
+	short := flags.Bool("short", false, "run fewer records and faults and, by default, eight pairings with every mode, and every flavour but table")
 	flags.BoolVar(&keep, "keep", false, "keep the histories and logs of a run that passes")
 	_ = flags.Parse(args) // it exits on an error
 
@@ -74,7 +74,7 @@ func parse(args []string) (opts Options, keep bool, err error) {
 	}
 	opts.Scenarios = Scenarios(modes, flavours)
 	if len(opts.Scenarios) == 0 && modeErr == nil && flavourErr == nil {
-		err = errors.New("-mode and -flavour leave nothing to run: crowd is only for consumer groups, and long only for share")
+		err = errors.New("-mode and -flavour leave nothing to run: crowd is only for consumer groups, long only for share, and table not for once")
 	}
 	records, faults := recordsEach, faultsEach
 	if *short {

@@ -10,7 +10,7 @@ import (
 
 func TestDefaultRunIsTheLongOne(t *testing.T) {
 	opts, _, err := parse(nil)
-	if err != nil || opts.Records < 1_000_000 || opts.Faults < 200 || len(opts.Scenarios) != 35 {
+	if err != nil || opts.Records < 1_000_000 || opts.Faults < 200 || len(opts.Scenarios) != 39 {
 		t.Errorf("got %+v, %v", opts, err)
 	}
 }

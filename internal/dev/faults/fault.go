@@ -41,6 +41,10 @@ const (
 	CoordinatorKill Kind = "coordinator killed"
 	BrokerKill      Kind = "other broker killed"
 
+	// Only in the flavour Table:
+	DatabaseCrash        Kind = "database crashed"
+	DatabaseCrashAndKill Kind = "database crashed, and SIGKILL"
+
 	// Only with ExactlyOnce:
 	LostEndTxn          Kind = "EndTxn answer lost"
 	LostEndTxnAndCut    Kind = "EndTxn answer lost, then a cut"
@@ -54,6 +58,7 @@ var (
 	memberKinds = []Kind{Kill, KillInRebalance, Freeze, Cut, CutAll, BlackHole, BlackHoleAll, StopCutOff}
 	brokerKinds = []Kind{CoordinatorKill, TxnCoordinatorKill, BrokerKill}
 
+	databaseKinds    = []Kind{DatabaseCrash, DatabaseCrashAndKill}
 	transactionKinds = []Kind{LostEndTxn, LostEndTxnAndCut, KillInTransaction, FreezeInTransaction}
 )
 

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/keyweir/keyweir/internal/dev/realpostgres"
 )
 
 const (
@@ -28,6 +30,7 @@ type group struct {
 	scenario Scenario
 	epoch    time.Time
 	load     *load
+	database *realpostgres.Server // nil unless the flavour is Table
 
 	all, live []*process
 	faults    []Fault
@@ -42,7 +45,7 @@ type group struct {
 
 func (g *group) add() error {
 	name := fmt.Sprintf("%v-%02d", g.scenario, len(g.all)+1)
-	p, err := startProcess(g.dir, memberSpec{name, g.scenario, g.cluster.Brokers(), g.epoch})
+	p, err := startProcess(g.dir, memberSpec{name, g.scenario, g.cluster.Brokers(), g.epoch, g.databaseURL()})
 	if err == nil {
 		g.all, g.live = append(g.all, p), append(g.live, p)
 	}
@@ -239,7 +242,9 @@ func (g *group) judge(ctx context.Context) (Result, error) {
 		e.Calls = append(e.Calls, p.history.calls...)
 		_ = p.file.Close()
 	}
-	r := Result{Scenario: g.scenario, Records: len(sent), Faults: g.faults, Stalls: g.load.stallsOutside(g.faults), Verdict: Check(e)}
+	verdict, checkErr := g.check(ctx, e)
+	err = errors.Join(err, checkErr)
+	r := Result{Scenario: g.scenario, Records: len(sent), Faults: g.faults, Stalls: g.load.stallsOutside(g.faults), Verdict: verdict}
 	r.Restarts, r.InOutages = g.restarts, g.scenario.inOutages(g.epoch, g.faults)
 	if g.scenario.Flavour == Crowd && !slices.ContainsFunc(g.faults, func(f Fault) bool { return f.Overflow }) {
 		r.violate(Incomplete, "no fault met a checkpoint in the group's own topic")

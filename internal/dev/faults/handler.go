@@ -50,19 +50,25 @@ type handler struct {
 	outputs keyweir.Topic[string, emitted]
 }
 
+var batchLimits = consumer.Batch{MaxRecords: 25, MaxWait: 20 * time.Millisecond}
+
+func (h *handler) input() keyweir.Topic[string, job] {
+	return keyweir.ExternalTopic[job](h.Scenario.String(), keying.String[string]("key"))
+}
+
 func (h *handler) route() consumer.Handler {
-	topic := keyweir.ExternalTopic[job](h.Scenario.String(), keying.String[string]("key"))
-	h.outputs = keyweir.NewTopic(h.Scenario.outputsTopic(), keying.String[string]("key"), func(e emitted) string { return e.Key })
 	if h.Scenario.Flavour == Batches {
-		return consumer.HandleBatch(topic, consumer.Batch{MaxRecords: 25, MaxWait: 20 * time.Millisecond}, h.handle)
+		return consumer.HandleBatch(h.input(), batchLimits, h.handle)
 	}
-	return consumer.Handle(topic, func(ctx context.Context, m message) error {
-		err := h.handle(ctx, []message{m})
-		if each, ok := errors.AsType[consumer.BatchErrors](err); ok {
-			return each[0]
-		}
-		return err
-	})
+	return consumer.Handle(h.input(), h.handleOne)
+}
+
+func (h *handler) handleOne(ctx context.Context, m message) error {
+	err := h.handle(ctx, []message{m})
+	if each, ok := errors.AsType[consumer.BatchErrors](err); ok {
+		return each[0]
+	}
+	return err
 }
 
 func (h *handler) handle(ctx context.Context, batch []message) error {
@@ -128,7 +134,7 @@ func (h *handler) emit(ctx context.Context, call CallID, batch []message) error 
 	for _, m := range batch {
 		for part := range m.Value.Outputs {
 			output := emitted{Output{Place{m.Partition, m.Offset}, part, call}, m.Key}
-			if err := consumer.Emit(consumer.For(ctx, m), h.outputs, output); err != nil {
+			if err := h.output(ctx, m, output); err != nil {
 				return err
 			}
 		}
@@ -171,4 +177,5 @@ type memberSpec struct {
 	Scenario Scenario
 	Brokers  []string
 	Epoch    time.Time // from which spells are timed
+	Database string    // its URL, in the flavour Table
 }

@@ -29,6 +29,8 @@ func (g *group) apply(ctx context.Context, s step) error {
 	switch {
 	case s.kind.clean():
 		err = g.handOver(ctx, s)
+	case slices.Contains(databaseKinds, s.kind):
+		err = g.crashDatabase(ctx, s, f)
 	case slices.Contains(transactionKinds, s.kind):
 		err = g.interrupt(ctx, s, f)
 	default:

@@ -79,6 +79,9 @@ func (l *load) send(ctx context.Context, producer *kgo.Client) {
 	if l.scenario.Mode.once() {
 		j.Outputs = [...]int{0, 1, 1, 1, 1, 1, 1, 2, 2, 1}[l.random.IntN(10)]
 	}
+	if l.scenario.Flavour == Table {
+		j.Outputs = 1
+	}
 	value, _ := json.Marshal(j) // a job has only numbers, booleans and a string
 	l.pending.Add(1)
 	began := time.Now()

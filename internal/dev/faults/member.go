@@ -15,6 +15,7 @@ import (
 
 	"github.com/keyweir/keyweir"
 	"github.com/keyweir/keyweir/consumer"
+	"github.com/keyweir/keyweir/keying"
 	"github.com/keyweir/keyweir/rebalance"
 	"github.com/keyweir/keyweir/share"
 )
@@ -36,12 +37,20 @@ func runMember(spec string) error {
 		return err
 	}
 	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelDebug}))
-	c, err := consumer.New(h.config(log), h.route())
-	if err != nil {
-		return err
+	h.outputs = keyweir.NewTopic(h.Scenario.outputsTopic(), keying.String[string]("key"), func(e emitted) string { return e.Key })
+	cfg := h.config(log)
+	run := func(route consumer.Handler) error {
+		c, err := consumer.New(cfg, route)
+		if err != nil {
+			return err
+		}
+		go observe(c, h.history, log)
+		return c.Run(ctx)
 	}
-	go observe(c, h.history, log)
-	return c.Run(ctx)
+	if h.Scenario.Flavour == Table {
+		return h.consumeIntoTable(ctx, cfg, run)
+	}
+	return run(h.route())
 }
 
 func (m memberSpec) config(log *slog.Logger) consumer.Config {

@@ -105,7 +105,7 @@ func (r Report) writeOutputs(out *strings.Builder) {
 		}
 	}
 	if outputs > 0 {
-		fmt.Fprintf(out, "\nWith ExactlyOnce: %d outputs read, %d missing, %d duplicated, %d from calls that did not succeed.\n",
+		fmt.Fprintf(out, "\nExactly once: %d outputs and rows read, %d missing, %d duplicated, %d from calls that did not succeed.\n",
 			outputs, broken[Missing], broken[Duplicate], broken[FailedOutput])
 	}
 }
@@ -123,8 +123,12 @@ func (r Report) writeScenarios(out *strings.Builder) {
 		for _, n := range result.Repeats {
 			repeats += n
 		}
-		fmt.Fprintf(out, "| %s | %s | %d | %d | %v | %v | %d | %d | %d (%d) |\n", result.Scenario.Mode, result.Scenario.Flavour, result.Records,
-			len(result.Violations[Lost]), disorder, moves, result.OtherRepeats, repeats, result.Letters, result.HealthyLetters)
+		var outside, inCrashes any = result.OtherRepeats, repeats
+		if result.Scenario.Flavour == Table { // which is judged by its effects, and not by its calls
+			moves, outside, inCrashes = "n/a", "n/a", "n/a"
+		}
+		fmt.Fprintf(out, "| %s | %s | %d | %d | %v | %v | %v | %v | %d (%d) |\n", result.Scenario.Mode, result.Scenario.Flavour, result.Records,
+			len(result.Violations[Lost]), disorder, moves, outside, inCrashes, result.Letters, result.HealthyLetters)
 	}
 }
 
@@ -136,7 +140,7 @@ func (r Report) writeRepeats(out *strings.Builder) {
 		for _, result := range r.Results {
 			for i, f := range result.Faults {
 				switch mode := result.Scenario.Mode; {
-				case f.Kind != kind:
+				case f.Kind != kind, result.Scenario.Flavour == Table:
 				case mode == Share:
 					shared = append(shared, result.Repeats[i])
 				case mode.once():

@@ -120,6 +120,11 @@ func (b *bed) runWave(ctx context.Context, w wave, scenarios []Scenario) (result
 		g := &group{bed: b, scenario: s, epoch: time.Now(), finished: map[Place]bool{}, tails: map[string]*tail{}}
 		g.load = &load{scenario: s, random: w.random(s, "load")}
 		defer g.closeTails()
+		stopDatabase, err := g.startDatabase(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer stopDatabase()
 		groups, steps[g] = append(groups, g), schedule(w.random(s, "faults"), s, w.steps)
 	}
 	expected := time.Duration(w.steps)*usualStep + time.Duration(w.brokerKills)*usualBrokerKill

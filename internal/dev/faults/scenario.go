@@ -33,13 +33,14 @@ const (
 	Failing Flavour = "failing" // retries, outages and dead letters
 	Crowd   Flavour = "crowd"   // thousands of waiting keys, and long outages; only in consumer groups
 	Long    Flavour = "long"    // calls that outlast the drain limit, long outages and many restarts; only in share groups
+	Table   Flavour = "table"   // from Kafka to PostgreSQL to Kafka, with failures and dead letters; not with ExactlyOnce
 )
 
 // Modes and Flavours list them all.
 var (
 	Modes     = []Mode{Eager, Cooperative, KIP848, Share, EagerOnce, CooperativeOnce, KIP848Once}
 	onceModes = Modes[4:]
-	Flavours  = []Flavour{Plain, Parked, Batches, Failing, Crowd, Long}
+	Flavours  = []Flavour{Plain, Parked, Batches, Failing, Crowd, Long, Table}
 )
 
 // longOutages reports whether outages last for many times the default MaxAttempts,
@@ -52,7 +53,7 @@ type Scenario struct {
 	Flavour Flavour
 }
 
-// shortScenarios have every mode and every flavour.
+// shortScenarios have every mode, and every flavour but Table.
 var shortScenarios = []Scenario{
 	{Eager, Plain}, {Cooperative, Crowd}, {KIP848, Parked}, {Share, Failing},
 	{EagerOnce, Failing}, {CooperativeOnce, Batches}, {KIP848Once, Crowd}, {Share, Long},
@@ -71,6 +72,9 @@ func Scenarios(modes []Mode, flavours []Flavour) (all []Scenario) {
 	for shift := range flavours {
 		for i, mode := range modes {
 			flavour := flavours[(i+shift)%len(flavours)]
+			if flavour == Table && mode.once() {
+				continue
+			}
 			if mode == Share && flavour != Crowd || mode != Share && flavour != Long {
 				all = append(all, Scenario{mode, flavour})
 			}

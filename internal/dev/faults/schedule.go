@@ -33,6 +33,10 @@ func schedule(random *rand.Rand, s Scenario, n int) []step {
 		switch {
 		case s.Flavour == Long:
 			deck = shuffled([]Kind{RollingRestart, FullRestart, FullRestart})
+		case s.Flavour == Table:
+			for i, kind := range shuffled(databaseKinds, databaseKinds) {
+				deck = slices.Insert(deck, 3*i, kind)
+			}
 		case s.Mode.once():
 			// These come early, so that the shortest run has them all.
 			for i, kind := range shuffled(transactionKinds) {

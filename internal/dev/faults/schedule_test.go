@@ -41,7 +41,7 @@ func TestShortRunHasEveryModeAndFlavour(t *testing.T) {
 			t.Errorf("%v is no pairing", s)
 		}
 	}
-	if len(modes) != len(Modes) || len(flavours) != len(Flavours) {
+	if len(modes) != len(Modes) || len(flavours) != len(Flavours)-1 || flavours[Table] {
 		t.Errorf("only %v and %v", modes, flavours)
 	}
 }
