@@ -414,7 +414,7 @@ func TestACopyOfARecordThatHasTakenEffectIsKnown(t *testing.T) {
 	l.produce(event{Key: "a"})
 	cfg, results := l.config(), make(chan error, 10)
 	var waited atomic.Bool
-	cfg.Middleware = append(cfg.Middleware, func(ctx context.Context, _ []consumer.Message[[]byte, []byte], next func(context.Context) error) error {
+	cfg.Middleware = append(cfg.Middleware, func(ctx context.Context, _ []rawMessage, next func(context.Context) error) error {
 		err := next(ctx)
 		if results <- err; !waited.Swap(true) {
 			return consumer.Defer(5 * time.Second)
@@ -538,7 +538,7 @@ func TestMiddlewareSeesASuccessAsNil(t *testing.T) {
 	overGroups(t, newRig, func(_ *testing.T, l *ledger) {
 		l.produce(event{Key: "a"})
 		cfg, results := l.config(), make(chan error, 10)
-		cfg.Middleware = append(cfg.Middleware, func(ctx context.Context, _ []consumer.Message[[]byte, []byte], next func(context.Context) error) error {
+		cfg.Middleware = append(cfg.Middleware, func(ctx context.Context, _ []rawMessage, next func(context.Context) error) error {
 			err := next(ctx)
 			results <- err
 			return err

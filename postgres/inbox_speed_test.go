@@ -51,7 +51,7 @@ func (l *ledger) timeToHandle(n int, h consumer.Handler) time.Duration {
 	took := make(chan time.Duration, 1)
 	cfg := l.config()
 	cfg.Rebalance.CommitInterval = 0
-	cfg.Middleware = append(cfg.Middleware, func(ctx context.Context, all []consumer.Message[[]byte, []byte], next func(context.Context) error) error {
+	cfg.Middleware = append(cfg.Middleware, func(ctx context.Context, all []rawMessage, next func(context.Context) error) error {
 		began.CompareAndSwap(nil, new(time.Now()))
 		err := next(ctx)
 		if err == nil && done.Add(int64(len(all))) == int64(n) {

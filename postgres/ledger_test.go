@@ -19,8 +19,9 @@ import (
 )
 
 type (
-	message = consumer.Message[string, event]
-	handler = func(context.Context, pgx.Tx, message) error
+	message    = consumer.Message[string, event]
+	rawMessage = consumer.Message[[]byte, []byte]
+	handler    = func(context.Context, pgx.Tx, message) error
 )
 
 // ledger is a rig with a group, and a table that has no defence of its own against repeats.

@@ -115,7 +115,9 @@ func TestAMarkerThatIsDeletedDuringAnInsertIsNotMissed(t *testing.T) {
 				t.Parallel()
 				l := newLedger(newRig(t))
 				l.batch = n > 1
-				pool := l.db.NewPool(func(c *pgxpool.Config) { c.ConnConfig.RuntimeParams["default_transaction_isolation"] = isolation })
+				pool := l.db.NewPool(func(c *pgxpool.Config) {
+					c.ConnConfig.RuntimeParams["default_transaction_isolation"] = isolation
+				})
 				frozen := l.own(l.handle(pool, book), aLog).read(0, 0, event{Key: "first"}).finish(1)
 				l.own(l.handle(pool, book), aLog).read(0, 1, series("a", 0, n)...).finish(int64(1 + n))
 

@@ -74,13 +74,14 @@ func (t trial) run(ctx context.Context, env *demo.Env) error {
 	for i := range t.orders {
 		if every := t.orders / cuts; i%every == every/2 {
 			var cut int
-			err := admin.QueryRow(ctx, `SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE application_name = $1`, name).Scan(&cut)
-			if err != nil {
+			const cutAll = `SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE application_name = $1`
+			if err := admin.QueryRow(ctx, cutAll, name).Scan(&cut); err != nil {
 				return err
 			}
 			env.Printf("after %4d orders: cut %d connections to the database\n", i, cut)
 		}
-		o := Order{ID: OrderID(fmt.Sprint("order-", i)), Customer: CustomerID(fmt.Sprint("customer-", i%customers)), Cents: int64(100 + i%900)}
+		customer := CustomerID(fmt.Sprint("customer-", i%customers))
+		o := Order{ID: OrderID(fmt.Sprint("order-", i)), Customer: customer, Cents: int64(100 + i%900)}
 		if err := demo.Await(ctx, "an order to be stored", func() bool { return placeOrder(ctx, shop, orders, o) == nil }); err != nil {
 			return err
 		}

@@ -14,7 +14,8 @@ func TestTheTableAndItsOutputsAreBothJudged(t *testing.T) {
 		outputs []Output
 		want    []Rule
 	}{
-		{[]Output{a, b}, nil}, {[]Output{a}, []Rule{Missing}}, {[]Output{a, b, b}, []Rule{Duplicate}}, {[]Output{b, a}, []Rule{OutOfOrder}},
+		{[]Output{a, b}, nil}, {[]Output{a}, []Rule{Missing}},
+		{[]Output{a, b, b}, []Rule{Duplicate}}, {[]Output{b, a}, []Rule{OutOfOrder}},
 	} {
 		e := Evidence{Sent: []Sent{{first, "k", false, 1}, {second, "k", false, 1}}, Calls: []*Call{call}, Outputs: []Output{a, b}}
 		inTable := checkTable(e, c.outputs)

@@ -90,7 +90,8 @@ func byRecord(result error, fresh []int) error {
 	each := recordErrors{}
 	for i, err := range all {
 		if i < 0 || i >= len(fresh) {
-			return fmt.Errorf("the handler's BatchErrors has index %d for a batch of %d, so the whole batch counts as failed", i, len(fresh))
+			return fmt.Errorf("the handler's BatchErrors has index %d for a batch of %d, so the whole batch counts as failed",
+				i, len(fresh))
 		}
 		if err != nil {
 			each[fresh[i]] = guard.Safe(err)

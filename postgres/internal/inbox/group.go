@@ -26,10 +26,12 @@ type groupMarkers struct {
 
 func newGroupMarkers(c Config, group engine.Group) *groupMarkers {
 	g := &groupMarkers{Config: c, group: group, partitions: map[*sched.Partition]*partition{}}
-	const insert, returning = `INSERT INTO {inbox} (log, epoch, record_offset) `, ` ON CONFLICT DO NOTHING RETURNING log, epoch, record_offset`
+	const insert = `INSERT INTO {inbox} (log, epoch, record_offset) `
+	const returning = ` ON CONFLICT DO NOTHING RETURNING log, epoch, record_offset`
 	g.sql.insertOne = c.Names.Expand(insert + `VALUES ($1, $2, $3)` + returning) // whose plan, unlike the next, is kept
 	g.sql.insert = c.Names.Expand(insert + `SELECT * FROM unnest($1::bigint[], $2::integer[], $3::bigint[]) ORDER BY 1, 2, 3` + returning)
-	g.sql.floor = c.Names.Expand(`SELECT floor_epoch, floor_offset, current_setting('transaction_isolation') FROM {inbox_logs} WHERE id = $1`)
+	g.sql.floor = c.Names.Expand(`SELECT floor_epoch, floor_offset, current_setting('transaction_isolation')
+		FROM {inbox_logs} WHERE id = $1`)
 	g.sql.lockFloor = c.Names.Expand(`SELECT FROM {inbox_logs} WHERE id = $1 FOR SHARE`)
 	g.sql.create, g.sql.adopt = c.Names.Expand(createLog), c.Names.Expand(adoptLog)
 	g.sql.raise, g.sql.delete = c.Names.Expand(raiseFloor), c.Names.Expand(deleteBelowFloor)
@@ -84,7 +86,9 @@ func (g *groupMarkers) prepare(ctx context.Context, records []record) (mark, err
 // mark reads the floors in later statements than the insert. A marker is deleted only with
 // the floor above it, so if the insert has missed a deleted marker, they see that floor.
 // One statement would see the floor as it was before the insert had waited for the delete.
-func (g *groupMarkers) mark(ctx context.Context, tx pgx.Tx, batch *pgx.Batch, markers []marker, owners map[int64]*partition) ([]bool, error) {
+func (g *groupMarkers) mark(ctx context.Context, tx pgx.Tx, batch *pgx.Batch,
+	markers []marker, owners map[int64]*partition,
+) ([]bool, error) {
 	inserted := make(map[marker]bool, len(markers))
 	g.queueInsert(batch, markers).Query(func(rows pgx.Rows) error {
 		var m marker
