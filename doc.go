@@ -56,6 +56,7 @@
 //   - [github.com/keyweir/keyweir/debezium]: Debezium's change events.
 //   - [github.com/keyweir/keyweir/postgres]: exactly once into and out of PostgreSQL.
 //   - [github.com/keyweir/keyweir/table]: a compacted topic as a map.
+//   - [github.com/keyweir/keyweir/statuspage]: a consumer's state as a web page.
 //   - [github.com/keyweir/keyweir/keyweirtest]: tests for your service, with no Docker.
 //   - The packages under codec: Protobuf, Avro and Schema Registry.
 //

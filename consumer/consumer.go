@@ -55,6 +55,7 @@ type source interface {
 // membership is a source's place in its group.
 type membership struct {
 	joined     bool
+	assigning  bool                          // partitions are on their way to it
 	ends       map[rebalance.Partition]int64 // of the partitions that it owns
 	unreadable []rebalance.Partition         // those that wait for their checkpoint
 }

@@ -2,7 +2,9 @@ package consumer
 
 import (
 	"context"
+	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -24,12 +26,15 @@ type groupSource struct {
 	sweeper      fetch.Sweeper
 	crashes      *crash.Watch
 	transactions *output.Transactions // nil without ExactlyOnce
-	values       context.Context      // set by run
+	rebalances   *atomic.Pointer[[]Rebalance]
+	values       context.Context // set by run
 }
 
 func newGroupSource(c *Consumer) (source, error) {
 	cfg := c.cfg
-	hook, err := timeRebalances(cfg)
+	rebalances := new(atomic.Pointer[[]Rebalance])
+	rebalances.Store(new([]Rebalance))
+	hook, err := timeRebalances(cfg, rebalances)
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +58,7 @@ func newGroupSource(c *Consumer) (source, error) {
 	g := &groupSource{
 		c: c, member: member, sweeper: fetch.Sweeper{Log: c.log, Group: cfg.Group, Budget: cfg.BufferBytes / 8},
 		crashes:      crash.New(crash.Config{Commit: member.Commit, SetAlone: c.engine.SetAlone, Round: round, Log: c.log}),
-		transactions: transactions,
+		transactions: transactions, rebalances: rebalances,
 	}
 	c.engine.Gate = g
 	return g, nil
@@ -89,11 +94,12 @@ func (g *groupSource) status(s *Status) membership {
 	now := g.member.Status()
 	s.CancelledCalls, s.DataLosses = now.Cancelled, now.DataLosses+g.sweeper.DataLosses.Load()
 	s.Rebalances, s.CommitFailures, s.CheckpointOverflows = now.Rebalances, now.CommitFailures, now.Overflows
+	s.LastRebalances = slices.Clone(*g.rebalances.Load())
 	s.RereadBytes = g.sweeper.Bytes.Load()
 	if g.transactions != nil {
 		s.Transactions, s.FailedTransactions = g.transactions.Committed.Load(), g.transactions.Failed.Load()
 	}
-	return membership{now.Joined, now.Ends, now.Unreadable}
+	return membership{now.Joined, now.Assigning, now.Ends, now.Unreadable}
 }
 
 // Enter checks the lease last, since waiting for a commit takes time.

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
@@ -164,8 +166,8 @@ func (c *Consumer) registerMetrics() (stop func(), err error) {
 	}, err
 }
 
-// timeRebalances returns the OnSettled hook, extended to time rebalances.
-func timeRebalances(cfg Config) (rebalance.Hook, error) {
+// timeRebalances returns the OnSettled hook, extended to time rebalances and list the last ones.
+func timeRebalances(cfg Config, last *atomic.Pointer[[]Rebalance]) (rebalance.Hook, error) {
 	hook := cfg.Rebalance.OnSettled
 	rebalances, err := telemetry.Meter(cfg.Cluster).Float64Histogram("keyweir.consumer.rebalance.duration", telemetry.Seconds,
 		metric.WithUnit("s"), metric.WithDescription("How long this member's part in a rebalance took."))
@@ -175,6 +177,8 @@ func timeRebalances(cfg Config) (rebalance.Hook, error) {
 	return func(ctx context.Context, e rebalance.Event) error {
 		if !e.Stopping {
 			rebalances.Record(ctx, e.Elapsed.Seconds(), metric.WithAttributes(telemetry.Group(cfg.Group)))
+			earlier := *last.Load()
+			last.Store(new(append(slices.Clone(earlier[max(0, len(earlier)-9):]), Rebalance{time.Now(), e.Elapsed, len(e.Partitions), e.Cancelled})))
 		}
 		if hook == nil {
 			return nil

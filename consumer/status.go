@@ -23,7 +23,7 @@ const (
 	StateDisconnected State = "disconnected" // it has not joined yet, or is out of touch with its group
 	StateUnavailable  State = "unavailable"  // a handler's dependency is down
 	StatePaused       State = "paused"       // every topic is paused
-	StateWorking      State = "working"      // it holds unfinished records
+	StateWorking      State = "working"      // it has unfinished records, or does not know its lag yet
 	StateIdle         State = "idle"
 )
 
@@ -41,6 +41,7 @@ type Status struct {
 
 	// In a consumer group:
 	Rebalances          int64
+	LastRebalances      []Rebalance // up to ten, the latest last
 	CommitFailures      int64
 	CheckpointOverflows int64 // commits that could not say all that was done
 	RereadBytes         int64 // fetched again for parked keys
@@ -60,6 +61,14 @@ type Status struct {
 	Copies       int64 // records that it set aside in the group's own topic
 	CopyFailures int64
 	Discarded    int64 // records that it had to leave for the broker to discard
+}
+
+// Rebalance is this member's part in one rebalance.
+type Rebalance struct {
+	Ended          time.Time
+	Took           time.Duration
+	Partitions     int // that it owned afterwards
+	CancelledCalls int
 }
 
 // StuckCall is a call that has outlasted [Config.StuckAfter], named by its first record.
@@ -142,6 +151,9 @@ func (c *Consumer) Status() Status {
 		s.Topics = append(s.Topics, topicStatus(rt.Topic(), rt, member))
 	}
 	s.State = s.state(c.phase.Load(), member.joined)
+	if s.State == StateIdle && member.assigning {
+		s.State = StateWorking
+	}
 	return s
 }
 
@@ -201,8 +213,12 @@ func (s Status) state(phase int32, joined bool) State {
 		return StateUnavailable
 	case len(s.Topics) > 0 && !slices.ContainsFunc(s.Topics, func(t TopicStatus) bool { return !t.Paused }):
 		return StatePaused
-	case s.BufferedBytes > 0 || s.Running > 0 || s.Held > 0:
+	case s.BufferedBytes > 0 || s.Running > 0 || s.Held > 0 || slices.ContainsFunc(s.Topics, mayHaveBacklog):
 		return StateWorking
 	}
 	return StateIdle
+}
+
+func mayHaveBacklog(t TopicStatus) bool {
+	return slices.ContainsFunc(t.Partitions, func(p PartitionStatus) bool { return p.Lag != 0 })
 }

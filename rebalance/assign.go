@@ -132,6 +132,7 @@ func (s *session) takeOn(ctx context.Context, offsets map[string]map[int32]kgo.O
 		return nil, nil // they are handed over at once, so that the hooks pair up
 	}
 	s.Reflow()
+	lifecycle.Signal(s.recheck) // so that the lag of a partition with no new record is soon known
 	s.endRound()
 	return offsets, nil
 }

@@ -190,8 +190,9 @@ func (m *Member) Commit(ctx context.Context) error {
 
 // Status is a member's state, with counts since it started.
 type Status struct {
-	Joined bool                // it is in the group and in touch with it
-	Ends   map[Partition]int64 // each owned partition's end offset, or -1 if not yet known
+	Joined    bool                // it is in the group and in touch with it
+	Ends      map[Partition]int64 // each owned partition's end offset, or -1 if not yet known
+	Assigning bool                // it has been given partitions that it has not started yet
 	// Unreadable are the partitions that are paused until their whole checkpoint can be read.
 	Unreadable []Partition
 
@@ -213,6 +214,7 @@ func (m *Member) Status() Status {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		status.Joined = !s.closing && (s.inGroup && m.Live() || nothingToJoinFor)
+		status.Assigning = len(s.pending) > 0
 		for p, h := range s.owned {
 			status.Ends[p] = h.end
 			if h.unreadable != nil {

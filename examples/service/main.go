@@ -22,6 +22,7 @@ import (
 	"github.com/keyweir/keyweir"
 	"github.com/keyweir/keyweir/consumer"
 	"github.com/keyweir/keyweir/keying"
+	"github.com/keyweir/keyweir/statuspage"
 )
 
 type OrderID string
@@ -76,6 +77,7 @@ func serve(ctx context.Context, s settings, listener net.Listener, log *slog.Log
 	mux := http.NewServeMux()
 	mux.Handle("GET /livez", c.Liveness())
 	mux.Handle("GET /readyz", c.Readiness())
+	mux.Handle("GET /status", statuspage.New(c, statuspage.Options{}))
 	mux.Handle("GET /metrics", metrics)
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 5 * time.Second}
 	ctx, stop := context.WithCancel(ctx)

@@ -90,6 +90,7 @@ func TestTheRulesUseOnlyNamesThatAreExported(t *testing.T) {
 	spans := collect(t)
 	url, stop := start(t)
 	fetch(t, url+"/readyz", "idle|working")
+	fetch(t, url+"/status", "<h2>orders")
 	fetch(t, url+"/livez", "idle|working")
 	page := fetch(t, url+"/metrics", `dead_letters_total\{.*\} [1-9]`, `keyweir_consumer_lag\{`, `rebalance_duration_seconds_bucket\{.*le="10"`, "messaging_client_sent_messages_total")
 

@@ -82,9 +82,9 @@ func (rt *Route) runOne(scope *scope, r *sched.Record) error {
 
 // putOff is the outcome of a call that the gate has held back.
 func putOff(call *sched.Call) sched.Outcome {
-	results := make([]sched.Result, len(call.Records))
+	results, later := make([]sched.Result, len(call.Records)), &Deferral{For: 100 * time.Millisecond}
 	for i, r := range call.Records {
-		results[i] = sched.Result{Action: sched.Defer, Wait: 100 * time.Millisecond, Tries: r.Tries}
+		results[i] = sched.Result{Action: sched.Defer, Wait: later.For, Tries: r.Tries, Err: later}
 	}
 	return sched.Outcome{Results: results}
 }

@@ -42,7 +42,7 @@ func (rt *Route) giveUp(r *sched.Record, tries sched.Tries, cause error) sched.R
 	return sched.Result{Action: sched.Hold, Tries: tries}
 }
 
-const heldRemedy = "mend the handler and restart, or set DeadLetter.Topic"
+const heldRemedy = "mend the handler and restart, call Consumer.GiveUp, or set DeadLetter.Topic"
 
 // letterOutput is the [sched.Output] of a record that is to be a dead letter.
 type letterOutput struct {
@@ -72,7 +72,7 @@ func (*letterOutput) Size() int64 { return 256 }
 func (rt *Route) afterWrite(r *sched.Record, err error) sched.Result {
 	result := sched.Result{Action: sched.Done}
 	if err != nil {
-		result = sched.Result{Action: sched.Retry, Wait: rt.policy.Retry.wait(r.Tries.Waits), Tries: r.Tries, Err: err}
+		result = sched.Result{Action: sched.Retry, Wait: rt.policy.Retry.wait(r.Tries.Waits), Tries: r.Tries, Err: err, Cause: causeOf(err)}
 		result.Tries.Waits++
 	}
 	if r.Ticket != nil {

@@ -46,6 +46,9 @@ func (rt *Route) succeeded() {
 
 func (v *verdict) set(i int, err error, result sched.Result) sched.Result {
 	result.Err = err
+	if result.Cause == "" && result.Action != sched.Done {
+		result.Cause = causeOf(err)
+	}
 	if v.outcome.Results == nil {
 		v.outcome.Results = make([]sched.Result, len(v.call.Records))
 	}
@@ -155,7 +158,7 @@ func (v *verdict) judgeBatch(err error) {
 		wait, spent.Failed = rt.policy.Retry.wait(0), 1
 		v.failed(err)
 	}
-	size := int32(len(v.given))
+	size, cause := int32(len(v.given)), causeOf(err)
 	if deferred {
 		size = 0
 	} else if halve {
@@ -164,7 +167,7 @@ func (v *verdict) judgeBatch(err error) {
 	for _, i := range v.given {
 		tries := v.call.Records[i].Tries
 		tries.Failed, tries.Waits, tries.MaxBatch = tries.Failed+spent.Failed, tries.Waits+spent.Waits, size
-		v.set(i, err, sched.Result{Action: action, Wait: wait, Tries: tries})
+		v.set(i, err, sched.Result{Action: action, Wait: wait, Tries: tries, Cause: cause})
 	}
 	if spent.Failed == 0 {
 		return

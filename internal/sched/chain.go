@@ -55,10 +55,12 @@ type chain struct {
 	logFrom, logLast int64
 	// These are of its first record, while that is parked.
 	tries     Tries
-	writtenAt int64
+	writtenAt uint32 // Unix seconds
 
+	since     uint32 // the tick at which its first record was first delayed
 	successes uint32 // the route's, when its last try started
 	holder    int32  // 1 plus its index in Partition.holders, or 0
+	cause     uint16 // of its delay; see waits
 	state     chainState
 	delay     delay
 	sweep     sweepState

@@ -109,15 +109,15 @@ func (h *minHeap[T]) pop() heapEntry[T] {
 	return first
 }
 
-// forget removes a partition's chains.
-func forget(h *chainHeap, p *Partition) {
+func (h *minHeap[T]) remove(unwanted func(T) bool) {
 	all := *h
-	*h = nil
+	*h = all[:0]
 	for _, e := range all {
-		if e.item.part != p {
+		if !unwanted(e.item) {
 			h.push(e.key, e.item)
 		}
 	}
+	clear(all[len(*h):])
 }
 
 type chainHeap = minHeap[*chain]

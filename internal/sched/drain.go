@@ -105,10 +105,14 @@ func (p *Partition) Close() {
 			rt.oldCalls[oldCall{p.Name, c.id}] = true
 			c.inUse().next = nil // the call must not pin the key's backlog
 		}
+		if c.delay != notDelayed {
+			rt.waits.release(c.cause)
+			delete(rt.waits.names, c)
+		}
 		c.head, c.tail, c.link = nil, nil, nil
 	}
 	if p.keys > 0 {
-		forget(&s.due, p)
+		s.due.remove(func(c *chain) bool { return c.part == p })
 		rt.unsorted.forget(p)
 		for kind := range rt.lanes {
 			rt.lanes[kind].queue.forget(p)

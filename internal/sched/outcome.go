@@ -26,6 +26,7 @@ type Result struct {
 	Tries  Tries         // the record's new counts; ignored for Again and Done
 	Output Output        // for Write; with Done, it is kept for the source: see [Partition.ProgressAndOutputs]
 	Err    error         // the cause, if the call did not succeed with this record
+	Cause  string        // a short text by which records with the same Err are grouped
 }
 
 // Action is the kind of a [Result].

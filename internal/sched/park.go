@@ -173,7 +173,7 @@ func (p *Partition) hottest() (largest *chain) {
 func (p *Partition) parkAfter(c *chain, kept *Record) {
 	r, last := c.head, c.tail
 	if kept == nil {
-		c.tries, c.writtenAt, c.head = r.Tries, writtenAt(r.millis, r.segment), nil
+		c.tries, c.writtenAt, c.head = r.Tries, uint32(writtenAt(r.millis, r.segment)/1000), nil
 	} else {
 		r, kept.next = kept.next, nil
 	}

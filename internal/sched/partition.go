@@ -38,6 +38,7 @@ type Partition struct {
 	keys     int      // counted chains
 	delayed  int      // those of them whose first record has failed or was deferred
 	kept     []Output // of finished records, until the source has stored them
+	givenUp  map[*chain]givenUp
 	parking
 	sweep sweep
 
@@ -224,7 +225,7 @@ func (p *Partition) place(c *chain) {
 	case c.head == nil:
 		c.state = inLog
 		p.wantSweep(c)
-	case c.head.output != nil && p.ctx.Err() == nil:
+	case (len(p.givenUp) > 0 && p.takeGivenUp(c) || c.head.output != nil) && p.ctx.Err() == nil:
 		p.queueWrite(c)
 	default:
 		p.route.makeReady(c)
@@ -234,7 +235,8 @@ func (p *Partition) place(c *chain) {
 // placeAfter is place for a chain whose call has stopped at a record with this result.
 func (p *Partition) placeAfter(c *chain, result Result, now time.Duration) {
 	p.completeDone(c)
-	if result.Action == Again || c.head.output != nil { // the result is of a record behind that output
+	// With an output first, the result is of a record behind it.
+	if result.Action == Again || p.takeGivenUp(c) || c.head.output != nil {
 		p.place(c)
 	} else {
 		p.delay(c, result, now)
@@ -246,9 +248,7 @@ func (p *Partition) delay(c *chain, result Result, now time.Duration) {
 	s := p.route.s
 	again := c.delay != notDelayed
 	brief := !again && result.Action != Hold && result.Wait < slowCall
-	if !again {
-		p.delayed++
-	}
+	p.noteWait(c, result)
 	c.delay = failed
 	if result.Action == Defer {
 		c.delay = deferred
@@ -297,7 +297,7 @@ func (p *Partition) removeChain(c *chain) {
 	p.forgetHolder(c)
 	c.setTenant(nil)
 	if c.delay != notDelayed { // its records were deleted from the log
-		p.delayed--
+		p.endWait(c)
 	}
 	if c.counted {
 		p.uncount() // and it is not reused, since a sweep's lists may still point to it

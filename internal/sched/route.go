@@ -69,11 +69,12 @@ type Route struct {
 	paused    bool
 	notBefore time.Duration // set by the limiter and by Outcome.Pause; 0 if not set
 	health    health
+	waits     waits
 }
 
 // Route adds a route.
 func (s *Scheduler) Route(cfg RouteConfig) *Route {
-	rt := &Route{RouteConfig: cfg, s: s, parts: map[Name]*Partition{}, oldCalls: map[oldCall]bool{}}
+	rt := &Route{RouteConfig: cfg, s: s, parts: map[Name]*Partition{}, oldCalls: map[oldCall]bool{}, waits: newWaits()}
 	rt.tenants, rt.noTenant = map[string]*tenant{}, &tenant{route: rt}
 	if rt.Concurrency == 0 {
 		rt.Concurrency = math.MaxInt

@@ -107,7 +107,7 @@ func (p *Partition) Status() PartitionStatus {
 	case oldest != nil && oldest.head != nil:
 		status.Oldest = time.UnixMilli(writtenAt(oldest.head.millis, oldest.head.segment))
 	case oldest != nil && oldest.writtenAt != 0:
-		status.Oldest = time.UnixMilli(oldest.writtenAt)
+		status.Oldest = time.Unix(int64(oldest.writtenAt), 0)
 	case oldest == nil && p.inbox.head != nil:
 		_, millis := p.inbox.first()
 		status.Oldest = time.UnixMilli(writtenAt(millis, p.inbox.head))

@@ -91,8 +91,8 @@ func (p *Partition) countedKeyMoved(c *chain, offset int64) {
 	}
 	if c.delay != notDelayed {
 		// What has mended one key may have mended the others.
-		p.delayed--
-		c.delay, p.sweep.retrying, p.sweep.restUntil = notDelayed, false, 0
+		p.endWait(c)
+		p.sweep.retrying, p.sweep.restUntil = false, 0
 	}
 	if c.parked && c.bytes < p.quota()/2 {
 		p.wantSweep(c)
@@ -103,15 +103,20 @@ func (p *Partition) wantSweep(c *chain) {
 	w := &p.sweep
 	switch {
 	case c.sweep != notWanted:
-		return
-	case c.delay != notDelayed:
+	case c.delay != notDelayed && p.givenUp[c].output == nil:
 		c.sweep, w.resting = resting, append(w.resting, c)
 		w.owed = w.owed || !p.route.triedSinceSuccess(c)
-	case c.logFrom >= w.at:
-		c.sweep = wanted
-		w.ahead.push(c.logFrom, c)
+		signal(p.route.s.sweepWanted)
 	default:
-		c.sweep = wanted
+		p.wantSweepNow(c)
+	}
+}
+
+func (p *Partition) wantSweepNow(c *chain) {
+	w := &p.sweep
+	if c.sweep = wanted; c.logFrom >= w.at {
+		w.ahead.push(c.logFrom, c)
+	} else {
 		w.behind.push(c.logFrom, c)
 	}
 	signal(p.route.s.sweepWanted)
@@ -310,7 +315,7 @@ func (p *Partition) refill(src *Input, now int64) bool {
 			r.Tries = c.tries
 		}
 		c.push(r)
-		c.tries, c.writtenAt, c.logFrom = Tries{}, writtenAt(src.Millis, r.segment), src.Offset+1
+		c.tries, c.writtenAt, c.logFrom = Tries{}, uint32(writtenAt(src.Millis, r.segment)/1000), src.Offset+1
 		p.noteHolder(c, 0)
 		if c.logFrom > c.logLast {
 			p.unpark(c)

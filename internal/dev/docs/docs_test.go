@@ -23,7 +23,7 @@ var imports = []string{
 	"context", "errors", "fmt", "log", "net/http", "os", "os/signal", "regexp", "syscall", "testing", "time", "crypto/tls",
 	"github.com/twmb/franz-go/pkg/kgo", "github.com/twmb/franz-go/pkg/sasl/scram", "golang.org/x/time/rate",
 	"github.com/twmb/franz-go/pkg/sasl/oauth",
-	module, module + "/consumer", module + "/keying", module + "/keyweirtest", module + "/producer", module + "/rebalance", module + "/share", module + "/table",
+	module, module + "/consumer", module + "/keying", module + "/keyweirtest", module + "/producer", module + "/rebalance", module + "/share", module + "/table", module + "/statuspage",
 	module + "/debezium",
 	module + "/postgres", "github.com/jackc/pgx/v5", "github.com/jackc/pgx/v5/pgxpool",
 	module + "/codec/avro", module + "/codec/avrosr", module + "/codec/protobuf", module + "/codec/protobufsr", module + "/codec/registry",
