@@ -145,9 +145,9 @@ type claim struct {
 	tracker engine.PartitionTracker // nil unless the handler has one
 }
 
-func (c *claim) Assigned(topic client.Topic, start int64) {
+func (c *claim) Assigned(topic client.Topic, start, rewind int64) {
 	if t := c.route.Tracker(); t != nil {
-		c.tracker = t.Assigned(c.Partition, engine.Assignment{ClusterID: topic.ClusterID, TopicID: topic.ID, Start: start})
+		c.tracker = t.Assigned(c.Partition, engine.Assignment{ClusterID: topic.ClusterID, TopicID: topic.ID, Start: start, Rewind: rewind})
 	}
 }
 

@@ -168,6 +168,8 @@ type start struct {
 	unreadable *checkpoint.Checkpoint
 	end        int64
 	logStart   int64 // looked up only if there is no commit
+
+	rewindNumber int64
 }
 
 // plan reads the checkpoints, and sets aside those that cannot be true.
@@ -191,7 +193,9 @@ func (s *session) plan(ctx context.Context, added []Partition, commits map[Parti
 		}
 		st.position = commit
 		if done != nil && !otherCluster {
-			st.done = done
+			if st.done = done; done.Notes != nil {
+				st.rewindNumber = done.Notes.Rewind
+			}
 			switch whole, err := s.readWhole(reading, done); {
 			case err == nil:
 				st.done = whole
@@ -254,7 +258,7 @@ func (s *session) findLogStarts(ctx context.Context, starts map[Partition]*start
 func (s *session) hold(p Partition, st *start) kgo.Offset {
 	topic := s.topic(p.Topic)
 	h := &holding{
-		Partition: p, topicID: topic.ID, topic: topic, gone: make(chan struct{}),
+		Partition: p, topicID: topic.ID, topic: topic, gone: make(chan struct{}), rewindNumber: st.rewindNumber,
 		end: st.end, logStart: st.logStart, rewindTo: -1, committed: st.position, unreadable: st.unreadable,
 	}
 	h.tenure, h.lose = context.WithCancelCause(context.Background())
@@ -275,7 +279,7 @@ func (s *session) hold(p Partition, st *start) kgo.Offset {
 	}
 	h.claim, h.next = s.work.Claim(p, st.offset, outer(st.done))
 	if tracked, ok := h.claim.(trackedClaim); ok {
-		tracked.Assigned(topic, st.offset)
+		tracked.Assigned(topic, st.offset, st.rewindNumber)
 	}
 	s.mu.Lock()
 	s.owned[p] = h

@@ -181,6 +181,7 @@ func (s *session) positions(ctx context.Context, holdings []*holding, final bool
 			continue
 		}
 		c.position, c.log = position{offset: progress.Offset(), epoch: -1}, checkpoint.LogOf(topic.ClusterID, topic.ID)
+		progress.Notes.Rewind = h.rewindNumber
 		s.encode(ctx, c, progress, final)
 		if c.overflow != nil && s.transactions != nil {
 			// A shortened checkpoint would have outputs emitted again, so the partition waits.

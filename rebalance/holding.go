@@ -21,6 +21,8 @@ type holding struct {
 	tenure  context.Context // ends when the partition is lost
 	lose    context.CancelCauseFunc
 	gone    chan struct{}
+	// rewindNumber is inherited with the commit, and kept in every later one.
+	rewindNumber int64
 	// unreadable is the commit's shortened checkpoint, if the partition waits for the whole one.
 	unreadable *checkpoint.Checkpoint
 

@@ -54,8 +54,9 @@ type LimitedClaim interface {
 
 // trackedClaim is a [Claim] that wants to know its log and its commits.
 type trackedClaim interface {
-	// Assigned is called before any other method, with the committed offset or -1.
-	Assigned(topic client.Topic, start int64)
+	// Assigned is called before any other method, with the committed offset or -1, and
+	// the number of the last keyweir rewind or 0.
+	Assigned(topic client.Topic, start, rewind int64)
 
 	// Committed is called for each commit that the broker confirms. It must not block.
 	Committed(offset int64, epoch int32)

@@ -57,10 +57,11 @@ func printRewind(out *output, r *inspect.Rewound) {
 		return "about " + digits(n)
 	}
 	rows := []string{"TOPIC\tPARTITION\tCOMMIT\tAGAIN FROM\tRECORDS"}
-	var changed, cutShort bool
+	var changed, cutShort, unannounced bool
 	for _, p := range r.Partitions {
 		rows = append(rows, fmt.Sprintf("%s\t%d\t%s\t%s\t%s", p.Topic, p.Partition, known(p.Committed), known(p.From), records(p.Records, p.Exact)))
 		changed, cutShort = changed || p.From >= 0, cutShort || p.AtLogStart
+		unannounced = unannounced || p.From >= 0 && !p.Announced
 	}
 	if !changed {
 		out.printf("Group %s has finished no record from there on. Nothing was changed.\n", show(r.Group, 256))
@@ -73,8 +74,8 @@ func printRewind(out *output, r *inspect.Rewound) {
 	}
 	if r.Kind == "share" {
 		out.printf("Handlers of package postgres pass over the records whose markers have not expired.\n")
-	} else {
-		out.printf("Handlers of package postgres pass over the records that have taken effect: to run those again, use a new group.\n")
+	} else if unannounced {
+		out.printf("Some commits are not keyweir's, so there handlers of package postgres pass over the records that have taken effect.\n")
 	}
 	if r.DryRun {
 		out.printf("Dry run: nothing was changed.\n")

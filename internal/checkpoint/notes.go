@@ -15,6 +15,8 @@ type Notes struct {
 	Work []byte
 	// Whole says where the whole checkpoint is, if this one had to be shortened.
 	Whole Pointer
+	// Rewind is 0, or the number that the last keyweir rewind chose. Every later commit repeats it.
+	Rewind int64
 }
 
 // Pointer names records in partition 0 of the group's own topic. The zero value names none.
@@ -47,6 +49,7 @@ func (n *Notes) hashes() []uint64 {
 	b = binary.AppendUvarint(b, uint64(n.Whole.First))
 	b = binary.AppendUvarint(b, uint64(n.Whole.Last-n.Whole.First))
 	b = binary.BigEndian.AppendUint64(b, n.Whole.Sum)
+	b = binary.AppendUvarint(b, uint64(n.Rewind))
 	hashes := []uint64{notesMark}
 	for r := (reader{rest: append(b, make([]byte, hashSize-1)...)}); len(r.rest) >= hashSize; {
 		hashes = append(hashes, r.hash())
@@ -70,7 +73,8 @@ func notesFrom(hashes []uint64) *Notes {
 	n.Whole.Topic = string(r.bytes(r.number(math.MaxInt32)))
 	n.Whole.First = r.number(maxOffset)
 	n.Whole.Last = n.Whole.First + r.number(maxOffset)
-	if sum := r.bytes(8); !r.failed {
+	sum := r.bytes(8)
+	if n.Rewind = r.number(math.MaxInt64); !r.failed {
 		n.Whole.Sum = binary.BigEndian.Uint64(sum)
 		return &n
 	}

@@ -20,7 +20,7 @@ func TestNotesSurviveAndChangeNothingThatIsDone(t *testing.T) {
 			}
 		}
 		c.Normalize()
-		c.Notes = &checkpoint.Notes{}
+		c.Notes = &checkpoint.Notes{Rewind: int64(seed%3) << (seed % 62)}
 		for range random.IntN(40) {
 			c.Notes.Work = append(c.Notes.Work, byte(random.IntN(2)*random.IntN(256)))
 		}

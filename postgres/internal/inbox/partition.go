@@ -130,7 +130,7 @@ func (p *partition) reportBelowFloor(record, floor position) {
 		log := p.g.group.Log.With("partition", p.name.Index, "offset", record.offset, "floor", floor.offset)
 		if startedBelow {
 			log.Error("the group's commit is below what the database has handled, as after its offsets expired or were reset: "+
-				"records below the floor are passed over; to have them take effect again, use a new group", "commit", p.assignment.Start)
+				"records below the floor are passed over; to have them take effect again, use keyweir rewind", "commit", p.assignment.Start)
 		} else {
 			log.Info("passing over records that a later owner of the partition has handled")
 		}

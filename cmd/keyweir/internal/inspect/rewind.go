@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"math/rand/v2"
 	"net/url"
 	"slices"
 	"strings"
@@ -52,6 +53,8 @@ type RewoundPartition struct {
 	Exact   bool  `json:"exact"`
 	// AtLogStart is set if a time was asked for, and records from after it may have been deleted.
 	AtLogStart bool `json:"at_log_start,omitempty"`
+	// Announced is set if the commit tells handlers of package postgres to let the records take effect again.
+	Announced bool `json:"announced"`
 
 	standing *standing // nil in a share group
 }
@@ -190,6 +193,9 @@ func (g *stoppedGroup) rewindCommit(ctx context.Context, log *topicLog, p *Rewou
 	s.Horizon = target
 	if s.Normalize(); s.Offset() == s.Horizon {
 		s.Epoch = -1 // a member would check that the log is still as long as it was in that epoch
+	}
+	if p.Announced = s.Notes != nil; p.Announced {
+		s.Notes.Rewind = 1 + rand.Int64N(1<<47)
 	}
 	p.From, p.Exact, p.standing = target, p.Exact && s.wholeErr == nil, s
 	return err
