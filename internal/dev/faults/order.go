@@ -87,7 +87,7 @@ func (c *checker) straggles(previous, t *turn) bool {
 // the group settled, the fault is over and cannot answer for a later handover.
 // A record that the replay had not yet reached was not sent back by this call.
 func (c *checker) repeat(r *record, t, previous *turn, wentBack bool) {
-	i := c.log.excuse(r.finisher, r.doneAt, t.Start)
+	i := c.log.excuse(r.finisher, r.doneAt, t.Start, c.once)
 	// A share member that rejoins after a fault voids what it has taken since.
 	if last := c.log.last(r.finisher.Start); c.unordered && i < 0 && last >= 0 && !c.log[last].Kind.clean() {
 		i = last
