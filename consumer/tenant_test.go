@@ -125,7 +125,7 @@ func TestTenantsLimitsHoldInAShareGroupAndLeaveWorkersToOthers(t *testing.T) {
 	w := newWorld(t, shared, testkafka.New(t))
 	topic, j, gate := w.Topic(1), w.journal(), make(chan struct{})
 	var running atomic.Int32
-	w.sendFor(topic, "heavy", 30, 30, 1)
+	w.sendFor(topic, "heavy", 1500, 1500, 1)
 	w.sendFor(topic, "light", 5, 5, 1)
 	w.start(w.config(), consumer.Handle(tenanted(topic), func(ctx context.Context, m message) error {
 		if tenantOf(m.Key) == "heavy" {
@@ -142,7 +142,7 @@ func TestTenantsLimitsHoldInAShareGroupAndLeaveWorkersToOthers(t *testing.T) {
 	}).WithTenantLimits(consumer.TenantLimits{Concurrency: 2}))
 	j.await(5)
 	close(gate)
-	j.exactlyOnce(35)
+	j.exactlyOnce(1505)
 }
 
 func TestHundredThousandDeferredRecordsSurviveAHandover(t *testing.T) {

@@ -73,10 +73,10 @@ func deferral(err error) (wait time.Duration, ok bool) {
 func Sole[T error](err error) (found T, ok bool) {
 	for err != nil {
 		switch e := err.(type) { //nolint:errorlint // errors.As would also find one that has an error beside it.
-		case T:
-			return e, true
 		case *Wait:
 			return found, false
+		case T:
+			return e, true
 		case interface{ Unwrap() []error }:
 			if len(e.Unwrap()) != 1 {
 				return found, false

@@ -112,7 +112,8 @@ func (rt *Route) SetPaused(paused bool) {
 }
 
 // Capacity returns about how many records the route could be running now, and
-// whether it is in an outage.
+// whether it is in an outage. Records that only their tenant's limits hold back are
+// added, so that they leave room for those of other tenants.
 func (rt *Route) Capacity() (records int, outage bool) {
 	s := rt.s
 	s.mu.Lock()
@@ -128,7 +129,7 @@ func (rt *Route) Capacity() (records int, outage bool) {
 	if rt.Limiter != nil && float64(rt.Limiter.Limit()) < float64(calls) {
 		calls = min(calls, rt.running+rt.Limiter.Burst()+int(rt.Limiter.Limit()))
 	}
-	return calls * min(rt.MaxRecords, 1<<10), outage
+	return calls*min(rt.MaxRecords, 1<<10) + rt.heldByTenants(), outage
 }
 
 // nextCall asks the routes for a call. The one with the fewest running is asked

@@ -37,6 +37,9 @@ func pipeline(tb testing.TB, ordering sched.Ordering, keys, batch int) func() {
 }
 
 func TestTenSmallRecordsShareAnAllocation(t *testing.T) {
+	if testing.Short() {
+		t.Skip("the race detector's run is a short one, and the detector adds allocations")
+	}
 	for _, ordering := range []sched.Ordering{sched.ByKey, sched.ByPartition, sched.Unordered} {
 		for _, batch := range []int{1, 100} {
 			if each := testing.AllocsPerRun(50, pipeline(t, ordering, 100, batch)) / fetchRecords; each > 0.1 {

@@ -143,6 +143,16 @@ func (t *tenant) mayStart() bool {
 	return true
 }
 
+// heldByTenants counts the ready keys of the tenants that may not start a call now.
+func (rt *Route) heldByTenants() (keys int) {
+	for _, t := range rt.tenants {
+		if !t.inTurn[fresh] {
+			keys += len(t.lanes[fresh].queue)
+		}
+	}
+	return keys
+}
+
 // gatherForTenant returns a call of the next tenant in a lane that can start one.
 func (rt *Route) gatherForTenant(kind laneKind) *Call {
 	for l := &rt.lanes[kind]; len(l.tenants) > 0; {
