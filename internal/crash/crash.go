@@ -38,6 +38,8 @@ const (
 	watchFor = 10 * time.Second
 	// commitWait is how long a call waits for a commit that only helps to find a culprit.
 	commitWait = time.Second
+	// nameWait is how long it waits for one that names its record, without which it cannot run.
+	nameWait = 10 * time.Second
 	// mostSuspects bounds how long a member runs one record at a time. If the
 	// culprit is further on, it takes more crashes to get there.
 	mostSuspects = 2000
@@ -277,7 +279,7 @@ func (w *Watch) Enter(call *sched.Call) (leave func(), ok bool) {
 	}
 	// Work goes on without these commits if they fail, as they do during a rebalance.
 	for time.Since(w.failedAt) > 5*commitWait && (watched && w.allowed <= 0 || slices.ContainsFunc(call.Records, unmarked)) {
-		if !w.commit(call.Context) {
+		if !w.commit(call.Context, commitWait) {
 			break
 		}
 	}
@@ -300,7 +302,7 @@ func (w *Watch) enterAlone(ctx context.Context, name sched.Name, offset int64, u
 	commit := func() bool {
 		began := time.Now()
 		defer func() { w.budget -= time.Since(began) }()
-		return w.commit(ctx)
+		return w.commit(ctx, nameWait)
 	}
 	doubted := !w.survived && slices.Contains(p.deaths, offset)
 	if doubted && w.putOff() {
@@ -347,8 +349,8 @@ func (w *Watch) deaths() (n int) {
 
 // commit reports whether a commit that began after the call to it was confirmed.
 // Callers that come together share one. It lets go of the lock meanwhile.
-func (w *Watch) commit(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, commitWait)
+func (w *Watch) commit(ctx context.Context, wait time.Duration) bool {
+	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	needed := w.commits + 1
 	w.mu.Unlock()
