@@ -40,6 +40,7 @@ func TestMain(m *testing.M) {
 		runChild(settings)
 		return
 	}
+	testkafka.RunManyAtOnce()
 	goleak.VerifyTestMain(m)
 }
 

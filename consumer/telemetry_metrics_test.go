@@ -261,7 +261,7 @@ func TestSeriesAndHeapLevelOffAndLeaveWithTheirPartition(t *testing.T) {
 			}
 			await(t, "a commit", committed)
 		}
-		o.reaches("messaging.client.consumed.messages", float64(sent))
+		o.reaches("finished", float64(sent))
 		o.reaches("lag", 0)
 		series = append(series, len(o.collect()))
 		var memory runtime.MemStats

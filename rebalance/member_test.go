@@ -11,7 +11,10 @@ import (
 	"github.com/keyweir/keyweir/rebalance"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	testkafka.RunManyAtOnce()
+	goleak.VerifyTestMain(m)
+}
 
 func TestBadOptionsNameTheField(t *testing.T) {
 	type options = rebalance.Options

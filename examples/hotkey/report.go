@@ -63,7 +63,7 @@ func (r *report) summary() {
 	for _, member := range r.members {
 		reread += member.Status().RereadBytes
 	}
-	r.Printf("\nThe others' p99 was %s in the incident, with its deploy, and %s otherwise.\n",
+	r.Printf("\nThe others' p99: %s in the incident and its deploy, %s otherwise.\n",
 		draw.Time(r.e.overall[1].Percentile(99)), draw.Time(r.e.overall[0].Percentile(99)))
 	r.Printf("Up to %d keys were failing, with %.1f MiB of bodies, %.1f× the buffer.\n",
 		r.mostWaiting, backlog/mebibyte, backlog/float64(r.buffer))

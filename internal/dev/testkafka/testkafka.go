@@ -5,6 +5,7 @@ package testkafka
 import (
 	"context"
 	"crypto/rand"
+	"flag"
 	"log/slog"
 	"os"
 	"strings"
@@ -32,6 +33,14 @@ type Cluster struct {
 	Admin           *kadm.Client
 
 	t testing.TB
+}
+
+// RunManyAtOnce, called from TestMain, raises the default of -parallel. That is the
+// number of cores, which is too few for tests that mostly wait for brokers.
+func RunManyAtOnce() {
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
+	}
 }
 
 // Real reports whether New uses real brokers.
