@@ -70,6 +70,10 @@ type emitted struct {
 	of    []emission    // by the index of the record in the call
 	index map[Place]int // nil for a handler of single records
 	stray error         // an Emit that named no record of the batch
+
+	// Room for the usual case, a single record with one output.
+	first       [1]emission
+	firstRecord [1]*kgo.Record
 }
 
 type emission struct {
@@ -157,7 +161,8 @@ func (e *Engine) prepare(ctx context.Context, r *kgo.Record, partitioner keying.
 func (all *emitted) emissionFor(ctx context.Context, single bool) *emission {
 	if single {
 		if all.of == nil {
-			all.of = make([]emission, 1)
+			all.of = all.first[:]
+			all.of[0].records = all.firstRecord[:0]
 		}
 		return &all.of[0]
 	}

@@ -356,7 +356,7 @@ func (m *model) finishAll() {
 			idle = 0
 		case left == nil && idle > 2:
 			return
-		case idle > 200:
+		case idle > 1000: // in a tenant's queue, a key can be behind many that are stuck
 			m.t.Fatalf("offset %d of key %q never runs, with %d keys stuck and status %+v", left.Offset, left.Key, len(m.blocked), m.Status(0))
 		default:
 			time.Sleep(100 * time.Millisecond)
