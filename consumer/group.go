@@ -74,12 +74,18 @@ func (g *groupSource) run(ctx context.Context) error {
 	defer sweeping.Wait()
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
-	sweeping.Go(func() { g.sweeper.Run(life, reader, g.c.engine.NextWant) })
+	sweeping.Go(func() { g.sweeper.Run(life, reader, g.nextWant) })
 	if g.transactions != nil {
 		defer g.transactions.Close()
 	}
 	g.values = ctx
 	return g.member.Run(ctx, g)
+}
+
+func (g *groupSource) nextWant(ctx context.Context) (fetch.Want, error) {
+	want, err := g.c.engine.NextWant(ctx)
+	g.crashes.BeforeSweep(ctx)
+	return want, err
 }
 
 func (g *groupSource) Transactions() *output.Transactions { return g.transactions }

@@ -86,6 +86,8 @@ type Watch struct {
 	largest  int           // batch
 	isAlone  bool          // a call is running that no other may join
 
+	sweepsFrom time.Time // zero unless parked keys are kept back; see [Watch.BeforeSweep]
+
 	survived                bool      // a call has returned
 	firstPutOff, lastPutOff time.Time // of records that wait for that
 
@@ -124,6 +126,9 @@ func (w *Watch) Open(name sched.Name, note []byte) {
 	w.parts[name] = p
 	if len(p.deaths) > 0 {
 		w.anyDeaths.Store(true)
+	}
+	if p.crashes >= 2 {
+		w.sweepsFrom = time.Now().Add(headStart)
 	}
 	if p.crashes > 0 {
 		w.budget = max(w.budget, time.Duration(min(p.crashes-1, mostSuspects))*commitTimePerCrash)
@@ -260,6 +265,7 @@ func (w *Watch) Enter(call *sched.Call) (leave func(), ok bool) {
 	defer w.mu.Unlock()
 	wasAlone := w.mode == oneAtATime
 	w.follow(call)
+	defer w.extendHeadStart()
 	w.advance()
 	// Calls that the scheduler started before the mode began can still arrive together.
 	switch {
