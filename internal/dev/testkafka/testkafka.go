@@ -35,7 +35,7 @@ type Cluster struct {
 	t testing.TB
 }
 
-// RunManyAtOnce, called from TestMain, raises the default of -parallel. That is the
+// RunManyAtOnce is for TestMain, and raises the default of -parallel. That is the
 // number of cores, which is too few for tests that mostly wait for brokers.
 func RunManyAtOnce() {
 	if err := flag.Set("test.parallel", "8"); err != nil {
