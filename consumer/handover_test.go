@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/keyweir/keyweir/internal/checkpoint"
 	"github.com/keyweir/keyweir/internal/dev/testkafka"
 	"github.com/keyweir/keyweir/rebalance"
 )
@@ -188,13 +190,21 @@ func TestCallThatEndsAfterItsPartitionMovedCommitsNothing(t *testing.T) {
 		w.send(topic, moved, "b", "held", "c")
 		w.awaitHorizon(topic, moved, 5)
 		w.awaitCommit(topic, moved, 3)
-		_, metadata := w.committed(topic, moved)
+		progress := func() (int64, *checkpoint.Checkpoint) {
+			offset, metadata := w.committed(topic, moved)
+			done, _ := checkpoint.Decode(metadata, offset)
+			if done != nil {
+				done.Notes = nil // which the owner changes when an eager rebalance stops it
+			}
+			return offset, done
+		}
+		_, before := progress()
 
 		close(gate)
 		w.awaitCommit(topic, stays, 2)
 		a.stop()
-		if offset, now := w.committed(topic, moved); offset != 3 || now != metadata {
-			t.Errorf("the commit is %d %q, want 3 %q", offset, now, metadata)
+		if offset, now := progress(); offset != 3 || now == nil || !reflect.DeepEqual(now, before) {
+			t.Errorf("the commit is %d %+v, want 3 %+v", offset, now, before)
 		}
 	})
 }
