@@ -161,6 +161,15 @@ func TestIncidentOfARecordThatEndsItsProcessHasOneDeadLetter(t *testing.T) {
 			t.Errorf("%d dead letters, the first with the key %q", w.Count(s.child.DeadLetters), letter.Key)
 		}
 		if waiting == 0 {
+			// The child may have stopped before it got to what a crash had left uncommitted.
+			cfg := w.config()
+			cfg.Rebalance.InstanceID = "child"
+			w.start(cfg, raw(topic, func(_ context.Context, m message) error {
+				if m.Key == "fatal" {
+					t.Error("the dead letter's record was handled again")
+				}
+				return nil
+			}))
 			w.awaitCommit(topic, 0, 201)
 		}
 	})
