@@ -29,33 +29,36 @@ func growth(z Size) Workload {
 	return tenfold("size-10x", "The cheap workload against a tenth of it.", cheapSpec(z), func(s *trial.Spec) { s.Records /= 10 })
 }
 
-// shapes varies the cheap workload one way at a time. They have no targets of
-// their own: the ratio to the bare loop shows where keyweir's cost changes.
+// shapes varies the cheap workload one way at a time. Most have no target:
+// the ratio to the bare loop shows where keyweir's cost changes.
 func shapes(z Size) []Workload {
 	base := with(cheapSpec(z), func(s *trial.Spec) { s.Records, s.FromStart = z.scaled(1_000_000), true })
-	one := func(name, about string, change func(*trial.Spec)) Workload {
+	one := func(name, about string, change func(*trial.Spec), targets ...Target) Workload {
 		spec, peer := with(base, change), "bare"
 		if spec.Protocol == trial.Share {
 			peer = "poll-and-wait"
 		}
 		return Workload{
 			Name: name, Group: "shapes", About: "As cheap, " + about + ".", Columns: append(slices.Clone(costColumns), trial.Heap),
-			Entrants: enter(spec, "keyweir", peer),
+			Entrants: enter(spec, "keyweir", peer), Targets: targets,
 		}
 	}
-	asJSON := func(s *trial.Spec) { s.JSON, s.Records = true, z.scaled(300_000) }
+	asJSON := func(s *trial.Spec) { s.JSON, s.ValueBytes, s.Records = true, 200, z.scaled(600_000) }
+	shared := func(s *trial.Spec) {
+		s.Protocol, s.Order, s.PollRecords, s.Concurrency = trial.Share, trial.Unordered, 2000, 2000
+		s.Records, s.BatchBytes, s.Window = z.scaled(300_000), 16<<10, max(z.Window, time.Second)
+		s.FromStart = false // joining takes a heartbeat or more, and fetches are small
+	}
 	list := []Workload{
-		one("raw-batch", "in batches of 500", func(s *trial.Spec) { s.Batch = 500 }),
+		one("raw-batch", "in batches of 500", func(s *trial.Spec) { s.Batch, s.Records = 500, cheapSpec(z).Records }, faster(0.8, "bare")),
 		one("unordered", "with no ordering", func(s *trial.Spec) { s.Order = trial.Unordered }),
 		one("kip848", "in a KIP-848 group", func(s *trial.Spec) { s.Protocol, s.FromStart = trial.KIP848, false }),
 		one("by-partition", "ordered by partition", func(s *trial.Spec) { s.Order, s.PartitionChains = trial.ByPartition, true }),
-		one("json", "with JSON values", asJSON),
+		one("json", "with JSON values of 200 bytes", asJSON, faster(2, "bare")),
 		one("json-batch", "with JSON values in batches of 500", func(s *trial.Spec) { asJSON(s); s.Batch = 500 }),
-		one("share", "in a share group that takes 2,000 at once", func(s *trial.Spec) {
-			s.Protocol, s.Order, s.PollRecords, s.Concurrency = trial.Share, trial.Unordered, 2000, 2000
-			s.Records, s.BatchBytes, s.Window = z.scaled(300_000), 16<<10, max(z.Window, time.Second)
-			s.FromStart = false // joining takes a heartbeat or more, and fetches are small
-		}),
+		one("share", "in a share group that takes 2,000 at once", shared, faster(0.8, "poll-and-wait")),
+		one("share-2000", "in such a share group on 2,000 partitions",
+			func(s *trial.Spec) { shared(s); s.Partitions = max(20, z.scaled(2000)) }, faster(0.8, "poll-and-wait")),
 		one("partitions-1", "on one partition", func(s *trial.Spec) { s.Partitions = 1 }),
 		one("partitions-1000", "on 1,000 partitions", func(s *trial.Spec) { s.Partitions = 1000 }),
 		one("keys-1", "with one key", func(s *trial.Spec) { s.Keys = 1 }),

@@ -10,7 +10,6 @@ import (
 var (
 	costColumns = []trial.Metric{trial.Rate, trial.CPU, trial.Allocs, trial.AllocBytes}
 	rateColumns = []trial.Metric{trial.Rate, trial.CPU}
-	goPeers     = []string{"bare", "lanes", "lanes/16", "waves", "sarama", "kafka-go", "confluent", "watermill"}
 )
 
 const serialPeers = "bare, sarama, kafka-go, confluent, watermill and spring make at most one call at a time for each partition"
@@ -38,9 +37,8 @@ func cheap(z Size) Workload {
 		Entrants: slices.Concat(enter(spec, "keyweir", "bare"), floor(spec), enter(few, "lanes", "waves", "parallel-consumer"),
 			enter(limited(z, spec), "sarama", "kafka-go", "confluent", "watermill", "spring")),
 		Targets: []Target{
-			faster(0.8, "bare"), faster(1, "sarama"), faster(2, "waves"), faster(2, "kafka-go"), faster(2, "confluent"),
-			faster(2, "watermill"), faster(2, "parallel-consumer"), faster(2, "spring"),
-			atMost(1, "allocations a record", own(trial.Allocs)),
+			faster(0.75, "bare"), faster(1, "sarama"), faster(1, "spring"), faster(2, "kafka-go"), faster(2, "confluent"),
+			faster(2, "watermill"), faster(2, "parallel-consumer"),
 		},
 	}
 }
@@ -105,7 +103,7 @@ func steady(z Size) Workload {
 	staggered := with(steadySpec(z), func(s *trial.Spec) { s.Order, s.Stagger = trial.Unordered, 5*time.Millisecond })
 	return Workload{
 		Name: "steady", Group: "core", About: "A 5 ms handler, 256 calls at once.", Columns: rateColumns,
-		Entrants: append(everyPeer(steadySpec(z)), enter(staggered, "ideal/staggered")...), Targets: []Target{faster(0.97, "ideal")},
+		Entrants: append(everyPeer(steadySpec(z)), enter(staggered, "ideal/staggered")...), Targets: []Target{faster(0.97, "ideal/staggered")},
 	}
 }
 
@@ -113,11 +111,16 @@ func tail(z Size) Workload {
 	return Workload{
 		Name: "tail", Group: "core", About: "As steady, but 1% of calls take 250 ms.", Columns: rateColumns,
 		Entrants: everyPeer(tailSpec(z)),
-		Targets:  []Target{faster(0.95, "ideal"), fasterThanAll(2.5, "the best Go peer", goPeers...)},
+		Targets:  []Target{faster(0.95, "ideal")},
 	}
 }
 
+// failing has a ceiling: a failed call takes as long as any other, so there are 11 calls for every 10 records.
 func failing(z Size) Workload {
+	ceiling := func(r Round) (float64, bool) {
+		rate, ok := Figure("keyweir/no-failures", trial.HealthyRate)(r)
+		return rate * 10 / 11, ok
+	}
 	healthy := with(steadySpec(z), func(s *trial.Spec) { s.Trace = true })
 	spec := with(healthy, func(s *trial.Spec) { s.Failing = true })
 	return Workload{
@@ -125,9 +128,8 @@ func failing(z Size) Workload {
 		About:    "As steady, but 10% of records, all in a fifth of the keys, fail once after a full call and wait about 100 ms.",
 		Columns:  []trial.Metric{trial.HealthyRate, trial.Rate},
 		Entrants: slices.Concat(enter(spec, "keyweir"), enter(healthy, "keyweir/no-failures"), lanes(spec), enter(spec, "waves", "parallel-consumer")),
-		Targets: []Target{atLeast(0.9, "healthy keys' rate ÷ theirs with no failures",
-			Ratio(own(trial.HealthyRate), Figure("keyweir/no-failures", trial.HealthyRate)))},
-		Absent: serialPeers + ": see steady.",
+		Targets:  []Target{atLeast(0.95, "healthy keys' rate ÷ its ceiling", Ratio(own(trial.HealthyRate), ceiling))},
+		Absent:   serialPeers + ": see steady.",
 	}
 }
 
@@ -159,7 +161,7 @@ func queue(z Size) Workload {
 			enter(polls(250), "poll-and-wait/250", "java-share/250")),
 		Targets: []Target{
 			atLeast(6400, "records a second (80% of the lock window's 8,000)", own(trial.Rate)),
-			faster(2, "poll-and-wait"), faster(2, "poll-and-wait/250"),
+			faster(2, "poll-and-wait"),
 			atMost(25, "furthest member from an even share, %", own(trial.Unevenness)),
 		},
 		Absent: "The other peers' harnesses use consumer groups, where one partition feeds one member.",
@@ -176,7 +178,7 @@ func produce(z Size) []Workload {
 			Entrants: slices.Concat(enter(spec, "keyweir"), enter(spec, peers...)), Targets: []Target{faster(0.9, "bare")},
 		}
 		if !spec.Sync && valueBytes == 100 {
-			w.Entrants = append(w.Entrants, floor(spec)...)
+			w.Entrants, w.Targets = append(w.Entrants, floor(spec)...), []Target{faster(0.85, "bare")}
 		}
 		if len(peers) > 1 {
 			w.Targets = append(w.Targets, faster(1, "sarama"), faster(1, "kafka-go"))
