@@ -15,8 +15,13 @@ import (
 	"github.com/keyweir/keyweir/internal/client"
 )
 
-// revokeCommitTimeout outlasts the election of a new coordinator.
-const revokeCommitTimeout = 15 * time.Second
+const (
+	// revokeCommitTimeout outlasts the election of a new coordinator.
+	revokeCommitTimeout = 15 * time.Second
+	// slowCommitTimeout is for the commit after a slow one, with exactly-once. After a failure, a transaction
+	// starts with a new client and takes three times the round trips, so the same limit could fail for ever.
+	slowCommitTimeout = 30 * time.Second
+)
 
 // commit is one partition's part in a commit request.
 type commit struct {
@@ -55,13 +60,21 @@ func (s *session) commitPeriodically() {
 
 // commitChanges commits what has changed in the partitions that stay.
 func (s *session) commitChanges(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	limit := requestTimeout
+	if s.slowCommits.Load() {
+		limit = slowCommitTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
+	began := time.Now()
 	commits, err := s.commit(ctx, func() []*commit {
 		staying := s.holdings(func(h *holding) bool { return !h.leaving && time.Now().After(h.leftOutUntil) })
 		commits, _ := s.positions(ctx, staying, false) // it logs what it holds back
 		return slices.DeleteFunc(commits, func(c *commit) bool { return c.stored })
 	})
+	if s.transactions != nil {
+		s.slowCommits.Store(time.Since(began) > requestTimeout/2)
+	}
 	for _, c := range commits {
 		if c.overflow != nil {
 			s.overflowLog.Do(func() { s.logOverflow(c) })

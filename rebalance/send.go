@@ -64,11 +64,11 @@ func (s *session) send(ctx context.Context, memberID string, generation int32, c
 }
 
 func (s *session) sendPlain(ctx context.Context, req *kmsg.OffsetCommitRequest) (answers []answer, err error) {
-	resp, err := req.RequestWith(ctx, s.admin)
-	if err != nil && s.transactions != nil && s.life.Err() == nil && !errors.As(err, new(*kerr.Error)) {
-		// It may still arrive, after a transaction, and undo that one's offsets.
-		// The group refuses it once this member has joined anew.
-		s.fence("a commit got no answer")
+	var resp *kmsg.OffsetCommitResponse
+	if s.transactions == nil {
+		resp, err = req.RequestWith(ctx, s.admin)
+	} else {
+		resp, err = s.sendOnce(ctx, req)
 	}
 	if err != nil {
 		return nil, err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -40,6 +41,8 @@ type session struct {
 	assigning sync.Mutex    // held while partitions are taken on
 	reader    *fetch.Reader
 	missing   map[string]bool // matched topics that the last look did not find; belongs to watchTopics
+
+	slowCommits atomic.Bool // see slowCommitTimeout
 
 	// Guarded by committer.
 	undecided     []*commit // of a transaction whose end got no answer

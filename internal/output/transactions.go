@@ -40,8 +40,19 @@ type Transactions struct {
 	id     string
 	cl     *kgo.Client  // nil after a failure
 	room   atomic.Int64 // see Room; 0 for no limit
+	lost   *lostRequests
 
 	Committed, Failed atomic.Int64
+}
+
+// lostRequests notices a request that got no answer, which franz-go sends again. Before Kafka 4.0,
+// the first copy could still arrive and count for the next transaction. A new client's epoch shuts it out.
+type lostRequests struct{ any atomic.Bool }
+
+func (l *lostRequests) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, e2e kgo.BrokerE2E) {
+	if k := kmsg.Key(key); (k == kmsg.TxnOffsetCommit || k == kmsg.EndTxn) && e2e.Err() != nil {
+		l.any.Store(true)
+	}
 }
 
 // NewTransactions does not connect.
@@ -94,7 +105,9 @@ func (t *Transactions) Settle(ctx context.Context) error {
 	if t.cl != nil {
 		return nil
 	}
-	cl, err := t.topics.connect(kgo.TransactionalID(t.id), kgo.TransactionTimeout(transactionTimeout), kgo.ManualFlushing())
+	t.lost = new(lostRequests)
+	cl, err := t.topics.connect(
+		kgo.TransactionalID(t.id), kgo.TransactionTimeout(transactionTimeout), kgo.ManualFlushing(), kgo.WithHooks(t.lost))
 	if err != nil {
 		return err
 	}
@@ -115,12 +128,17 @@ func (t *Transactions) Commit(
 	if err := t.Settle(ctx); err != nil {
 		return nil, err
 	}
+	ctx, cancel := context.WithTimeout(ctx, transactionTimeout)
+	defer cancel()
 	began := time.Now()
 	resp, err := t.prepare(ctx, records, offsets)
 	if err == nil && firstError(resp) == nil {
 		if err = t.cl.EndTransaction(ctx, kgo.TryCommit); err == nil {
 			t.Committed.Add(1)
 			t.adaptRoom(records, time.Since(began))
+			if t.lost.any.Load() {
+				t.Close()
+			}
 			return resp, nil
 		}
 		err = errors.Join(ErrInDoubt, err)
