@@ -22,9 +22,9 @@ type Config struct {
 	// Group names the group whose members share the work.
 	Group string
 
-	// GroupTopic names the group's own topic, where keyweir keeps what Kafka has
-	// no other place for, such as the progress beside thousands of waiting keys. It
-	// is created when it is needed. Default: "keyweir." and the group's name.
+	// GroupTopic names the group's own topic. A consumer group stores its progress
+	// there when hundreds of keys wait, and a share group its waiting records. It is
+	// created when it is needed. Default: "keyweir." and the group's name.
 	GroupTopic string
 
 	// Concurrency is how many calls may run at once, over all handlers.

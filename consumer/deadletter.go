@@ -20,7 +20,8 @@ type DeadLetter struct {
 	Topic string
 
 	// Drop is called with the record, which is done once Drop returns nil. Up to
-	// [Config.Concurrency] such calls run at once, beside those of handlers.
+	// [Config.Concurrency] such calls run at once, beside those of handlers. In a
+	// consumer group it never gets a record that has ended the process.
 	Drop func(ctx context.Context, f Failure) error
 }
 

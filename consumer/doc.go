@@ -13,7 +13,8 @@
 //
 // # Outcomes
 //
-// A handler steers by what it returns:
+// One run of a handler, on a record or a batch, is a call. What it returns decides
+// what happens to the record:
 //
 //   - nil: the record is done.
 //   - An error or a panic: try again after a growing wait. The record's key
@@ -23,17 +24,18 @@
 //   - [Unavailable]: a dependency is down. No attempt is spent.
 //   - [Defer]: not yet. No attempt is spent, and nothing is logged.
 //
-// When several records have failed with no success between, the consumer takes
-// that for an outage: it paces the retries, and makes no dead letters of them.
+// When six records have failed with no success between, the handler is in an
+// outage. Until a call succeeds, retries slow to one about every 5 s, and by
+// default their failures make no dead letters.
 //
 // A record that is permanent, undecodable or out of attempts goes where
-// [DeadLetter] says, and its key moves on. With no such place it holds its key,
-// loudly, and is never dropped.
+// [DeadLetter] says, and its key moves on. With no such place the record is logged
+// and its key waits: see [Consumer.Waiting] and [Consumer.GiveUp].
 //
-// A call's context ends when its partition is taken away and the drain limit has
-// passed. A call that returns after that has not finished its record, whatever
-// it returns, and has not spent an attempt. After a crash, work since the last
-// commit is repeated, so handlers should be idempotent.
+// A call's context ends when its partition is taken away and the drain limit,
+// [Config.DrainTimeout], has passed. A call that returns after that has not finished
+// its record, whatever it returns, and has not spent an attempt. After a crash, work
+// since the last commit is repeated, so handlers should be idempotent.
 //
 // # Waiting and hot keys
 //

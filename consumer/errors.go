@@ -24,18 +24,18 @@ var (
 	ErrCallTimeout = engine.ErrCallTimeout
 )
 
-// Permanent marks err as one that another attempt will not mend. It returns nil
+// Permanent marks err as one that another attempt will not fix. It returns nil
 // if err is nil.
 func Permanent(err error) error { return engine.Mark(ErrPermanent, err) }
 
 // Unavailable marks err as a dependency's outage, for which the record is not
-// at fault. The record spends no attempt, and is tried again. Once several records
-// have failed with no success between, the handler gets only probes, which slow to
-// one about every 5 s, until one succeeds. It returns nil if err is nil.
+// at fault. The record spends no attempt, and is tried again. Once six records
+// have failed with no success between, all of the handler's calls slow to one about
+// every 5 s, until one succeeds. It returns nil if err is nil.
 func Unavailable(err error) error { return engine.Mark(ErrUnavailable, err) }
 
 // Defer says "not yet": the record is handled again after wait, and until then
-// holds its key but no worker. It spends no attempt and is not logged, so it
+// holds up its key but takes no worker. It spends no attempt and is not logged, so it
 // serves rate limits and records that are due later. In a batch it can be the
 // whole result, or one record's in [BatchErrors].
 //

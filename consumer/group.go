@@ -142,7 +142,7 @@ func (g *groupSource) Claim(p rebalance.Partition, from int64, done *rebalance.C
 	return c, from
 }
 
-// claim is a [rebalance.LimitedClaim].
+// claim is a [rebalance.Claim] with a hard limit on memory, which the member asks about through Overdrawn.
 type claim struct {
 	*sched.Partition
 	route   *engine.Route

@@ -16,9 +16,9 @@ import (
 // Message is a decoded record. A handler may keep it, but must not change its
 // headers or a raw value: a retry or a dead letter uses the same bytes.
 type Message[K, V any] struct {
-	Key       K    // from the wire
+	Key       K    // decoded from the record's key
 	Value     V    // zero for a tombstone
-	NoKey     bool // the record has none, like a truncate event, so Key is not from the wire
+	NoKey     bool // the record has no key, so Key is zero or is derived from Value
 	Tombstone bool // the value is null, as distinct from empty
 	Topic     string
 	Partition int32
@@ -26,10 +26,9 @@ type Message[K, V any] struct {
 	Timestamp time.Time // zero if the record has none
 	Headers   keyweir.Headers
 
-	// Attempt is 1 plus the record's failed calls on this member. In a share
-	// group, it includes those on others, and deliveries that went back to the
-	// broker. In a consumer group it
-	// starts again when the partition moves. [Unavailable] and [Defer] add nothing.
+	// Attempt is 1 plus the record's failed calls; [Unavailable] and [Defer] add
+	// nothing. In a consumer group it starts again when the partition moves. In a
+	// share group it does not, and deliveries that went back to the broker count too.
 	Attempt int
 }
 

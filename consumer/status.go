@@ -43,22 +43,22 @@ type Status struct {
 	Rebalances          int64
 	LastRebalances      []Rebalance // up to ten, the latest last
 	CommitFailures      int64
-	CheckpointOverflows int64 // commits that could not say all that was done
+	CheckpointOverflows int64 // commits that left out some finished records, which a handover would repeat
 	RereadBytes         int64 // fetched again for parked keys
 	Transactions        int64 // committed, with ExactlyOnce
 	FailedTransactions  int64 // aborted, or ended with no answer
 
 	// In a share group:
 	Lag          map[string]int64 // by topic, the whole group's unfinished records; a topic is left out while that is not known
-	Waiting      int64            // the whole group's unfinished copies in its own topic, which are not in Lag
+	Waiting      int64            // the whole group's records that wait as copies in Config.GroupTopic; not in Lag
 	Held         int              // records whose locks the member has
-	Suspects     int              // those of them that were held in crashes, and have not been cleared
-	CanCopy      bool             // it can use the group's own topic
+	Suspects     int              // those of them that may have caused a crash
+	CanCopy      bool             // it can use Config.GroupTopic
 	Renewals     int64
 	Redeliveries int64
 	AckFailures  int64
 	LocksLost    int64
-	Copies       int64 // records that it set aside in the group's own topic
+	Copies       int64 // records that it copied to Config.GroupTopic
 	CopyFailures int64
 	Discarded    int64 // records that it had to leave for the broker to discard
 }
@@ -84,14 +84,14 @@ type TopicStatus struct {
 	Name        string
 	Paused      bool
 	Unavailable bool // the handler has said so, and no call has succeeded since
-	Outage      bool // several records have failed since the last success, so retries are paced
+	Outage      bool // six or more records have failed since the last success, so retries are slowed
 	Running     int
 	Delivered   int64 // records given to the handler or refused by its codec, once for each attempt
 	Finished    int64 // records that the consumer is through with, in any way
 	Retries     int64
 	DeadLetters int64
 	Dropped     int64
-	Emitted     int64 // outputs that the broker has
+	Emitted     int64 // records from Emit that the broker has confirmed
 
 	// LagSkew is the [keying.Skew] of the owned partitions' lags.
 	LagSkew float64
@@ -120,7 +120,7 @@ type PartitionStatus struct {
 	// log, or -1 while that is not known.
 	Lag int64
 	// OldestAge is the age of that record, or 0 if there is none. It counts from the
-	// record's timestamp, or from its fetch if that cannot be when it was written.
+	// record's timestamp, or from its fetch if the timestamp is not a plausible time.
 	OldestAge     time.Duration
 	BufferedBytes int64
 	WaitingKeys   int   // whose first record has failed or was deferred
@@ -135,7 +135,7 @@ type Limit string
 const (
 	LimitBuffer      Limit = "buffer"       // its records fill its share of the buffer
 	LimitWaitingKeys Limit = "waiting_keys" // no more keys can wait
-	LimitCheckpoint  Limit = "checkpoint"   // with ExactlyOnce, its whole checkpoint cannot be read
+	LimitCheckpoint  Limit = "checkpoint"   // with ExactlyOnce, its progress cannot be read from Config.GroupTopic
 )
 
 // Status returns a view of the consumer. Its cost grows with the number of

@@ -17,14 +17,15 @@ type Waiting struct {
 	Topic     string
 	Partition int32
 	Offset    int64
-	// Key is the record's, undecoded. Beyond 2,000 waiting keys in a topic, it is nil
-	// for some of those whose record is parked.
+	// Key is the record's, undecoded. To save memory, it can be nil when more than
+	// 2,000 keys wait in the topic.
 	Key []byte
 	// Attempt is how many of its calls have failed.
 	Attempt int
 	// Err is its last error, or that of another record with the same text. It is nil
 	// for a deferred record.
-	Err   error
+	Err error
+	// Since is when it began to wait.
 	Since time.Time
 	// Next is the earliest time of its next try, or zero if it has failed for good.
 	Next time.Time
@@ -37,7 +38,8 @@ type WaitingCause struct {
 	Keys  int
 }
 
-// ErrNotWaiting matches the error for a record that does not hold up its key on this member.
+// ErrNotWaiting matches the error of [Consumer.GiveUp] and [Consumer.RetryNow] for a
+// record that is not waiting on this member.
 var ErrNotWaiting = errors.New("no such record is waiting on this member")
 
 var errNotKept = errors.New("the error was not kept, because the topic has 2,000 different ones")
@@ -102,8 +104,9 @@ func (c *Consumer) GiveUp(ctx context.Context, topic string, partition int32, of
 	}
 }
 
-// RetryNow ends the wait of the given records, or with none of all that have failed,
-// permanently or not. It also ends an outage, so call it when a dependency is mended.
+// RetryNow ends the wait of the given records. With no arguments it ends that of every
+// record that has failed, even permanently. It also ends an outage, so call it when a
+// dependency is back.
 func (c *Consumer) RetryNow(records ...Waiting) error {
 	if len(records) == 0 {
 		c.engine.RetryAll()

@@ -11,11 +11,11 @@ import (
 )
 
 // Relay publishes the outbox's records to cluster until ctx ends. Then it finishes the
-// batch in hand, for up to 5 seconds, and returns nil. Any number of instances may run it:
+// current batch, for up to 5 seconds, and returns nil. Any number of instances may run it:
 // one publishes, and another takes over when that one stops, dies or freezes.
 //
 // It returns an error only as it starts: for a bad setting, missing tables, or a refused
-// login or right. It outlasts outages of either side, and logs them. A record that Kafka
+// login or permission. It outlasts outages of either side, and logs them. A record that Kafka
 // refuses stays in the outbox and is tried again. Later records of its key wait for it,
 // and other keys go on.
 //

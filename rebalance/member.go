@@ -193,7 +193,8 @@ type Status struct {
 	Joined    bool                // it is in the group and in touch with it
 	Ends      map[Partition]int64 // each owned partition's end offset, or -1 if not yet known
 	Assigning bool                // it has been given partitions that it has not started yet
-	// Unreadable are the partitions that are paused until their whole checkpoint can be read.
+	// Unreadable are the partitions that are paused, with exactly-once outputs, until
+	// their checkpoint can be read from [Options.GroupTopic].
 	Unreadable []Partition
 
 	Rebalances     int64

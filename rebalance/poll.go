@@ -51,7 +51,7 @@ func (s claims) Refuses(p fetch.Partition) bool {
 	if h == nil {
 		return false
 	}
-	limited, ok := h.claim.(LimitedClaim)
+	limited, ok := h.claim.(limitedClaim)
 	return ok && limited.Overdrawn()
 }
 

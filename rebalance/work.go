@@ -42,9 +42,9 @@ type Claim interface {
 	Close()
 }
 
-// LimitedClaim is a [Claim] with a hard limit on memory. The fetch that is under way
+// limitedClaim is a [Claim] with a hard limit on memory. The fetch that is under way
 // when a claim becomes full still reaches Add, unless the claim refuses it.
-type LimitedClaim interface {
+type limitedClaim interface {
 	Claim
 
 	// Overdrawn reports whether fetched records must be dropped, and fetched again

@@ -49,7 +49,7 @@ type Tries struct {
 	// delivery that went back to the broker or outlasted [Config.MaxHold].
 	Failed   int32
 	Blamed   int32 // failures that count towards giving up on the record
-	Waits    int32 // waits for a dependency
+	Waits    int32 // calls that found a dependency down
 	MaxBatch int32 // the largest batch that it may be in, or 0 for any
 	// InOutage says that it last failed in an outage. The member also sets it on a
 	// record that it copies while [Work.Capacity] reports one.

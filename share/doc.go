@@ -10,14 +10,15 @@
 //
 // # The group's own topic
 //
-// The broker discards a record after its last delivery, whatever ended the others,
-// and hands out nothing more than 2,000 offsets past an unfinished one. So a member
-// sets a record aside if it must wait for long, or would lose a delivery to a stop:
+// The broker discards a record after five deliveries, even if clean stops ended
+// them. It also hands out nothing more than 2,000 offsets past an unfinished record.
+// So when a record must wait for long, or its member stops, the member sets it aside:
 // it writes a copy to [Options.GroupTopic] and accepts the original. Some member
 // delivers the copy when it is due, as if it were the original.
 //
 // # Crashes
 //
-// Records that were held in crashes are tried in smaller and smaller company. One
-// goes to [Work.Rescue] only when the process has died twice with it alone running.
+// A record that was held in repeated crashes is run beside fewer and fewer others, and
+// at last alone. It goes to [Work.Rescue] only when the process has died twice while
+// it ran alone.
 package share

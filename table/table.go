@@ -78,9 +78,11 @@ func AllowUndecodable() Option { return Option{allowUndecodable: true} }
 // ErrClosed is the error of a wait that [Table.Close] has ended.
 var ErrClosed = errors.New("table: closed")
 
-// Open reads the topic, and returns once the table has all that was committed when
-// it began. ctx covers only that. It fails with an [Undecodable] if any key's latest
-// record is one. Later ones are logged, and listed by [Table.Status].
+// Open reads the topic, and returns once the table has every record that was committed
+// before the call. The table then follows the topic until [Table.Close], even if ctx ends.
+//
+// If any key's latest record cannot be decoded, Open fails with an [Undecodable]. Such
+// records that arrive later are logged, and listed by [Table.Status].
 func Open[K comparable, V any](ctx context.Context, cluster keyweir.Cluster, topic keyweir.Topic[K, V], opts ...Option) (*Table[K, V], error) {
 	t := &Table[K, V]{
 		topic: topic, cluster: cluster, log: client.Logger(cluster).With("table", topic.Name()),

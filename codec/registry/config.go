@@ -23,8 +23,8 @@ type Config struct {
 	// Default: the schema must be there already.
 	Register bool
 
-	// Patience is how long a schema ID must stay in doubt before the one record
-	// that carries it counts as corrupt. Default: 30 seconds.
+	// Patience is how long a record with an unknown schema ID waits before it counts
+	// as corrupt, if no other record has that ID. Default: 30 seconds.
 	Patience time.Duration
 
 	// IgnoreRules reads and writes values as they are, even if their schema has

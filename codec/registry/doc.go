@@ -4,17 +4,20 @@
 //
 // # Whose fault an error is
 //
-// Every failure to get an answer from the registry, such as an outage, a 5xx,
-// a 429 or a refused login, wraps [keyweir.ErrUnavailable]. Bad framing is a
-// plain error: the record can never be read.
+// A record that can never be read gives a plain error, and is undecodable. When
+// the registry may be at fault, the error wraps [keyweir.ErrUnavailable], and the
+// record waits.
 //
-// Any other failure may be the record's, or may mean that the codec asks another
-// registry than the record's writer did. It is a plain error if the record's
-// schema is a version of [Config.Subject]. It is one too if the codec has read
-// another record, and this one is a sound value of some other schema.
+//   - No answer from the registry, as in an outage, a 5xx, a 429 or a refused
+//     login: ErrUnavailable.
+//   - Bad framing, or a bad value of a schema in [Config.Subject]: a plain error.
+//   - A valid value of some other schema, once the codec has read any record:
+//     a plain error.
+//   - Any other failure, such as an unknown schema ID: ErrUnavailable and
+//     [ErrUnknownSchema].
 //
-// Otherwise the schema ID is in doubt, and the error wraps [ErrUnknownSchema]
-// and ErrUnavailable: the record can be read once the URL is right or the schema
-// is imported. It becomes a plain error after [Config.Patience] only if the codec
-// has read another record, and no other record has that ID.
+// The last usually means that the codec asks another registry than the record's
+// writer did, so the record waits until the URL is right or the schema is imported.
+// It could also be one corrupt record. So it becomes a plain error after
+// [Config.Patience], if the codec has read another record and no other has that ID.
 package registry
