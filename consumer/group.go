@@ -101,7 +101,7 @@ func (g *groupSource) status(s *Status) membership {
 	s.CancelledCalls, s.DataLosses = now.Cancelled, now.DataLosses+g.sweeper.DataLosses.Load()
 	s.Rebalances, s.CommitFailures, s.CheckpointOverflows = now.Rebalances, now.CommitFailures, now.Overflows
 	s.LastRebalances = slices.Clone(*g.rebalances.Load())
-	s.RereadBytes = g.sweeper.Bytes.Load()
+	s.RereadBytes, s.OneAtATime = g.sweeper.Bytes.Load(), g.crashes.OneAtATime()
 	if g.transactions != nil {
 		s.Transactions, s.FailedTransactions = g.transactions.Committed.Load(), g.transactions.Failed.Load()
 	}

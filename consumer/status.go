@@ -47,6 +47,7 @@ type Status struct {
 	RereadBytes         int64 // fetched again for parked keys
 	Transactions        int64 // committed, with ExactlyOnce
 	FailedTransactions  int64 // aborted, or ended with no answer
+	OneAtATime          bool  // after repeated crashes, it runs each record alone to find one that ends the process
 
 	// In a share group:
 	Lag          map[string]int64 // by topic, the whole group's unfinished records; a topic is left out while that is not known

@@ -172,12 +172,17 @@ func (t topic) Furthest() []partition {
 // explain gives the state's cause.
 func explain(s consumer.Status, waitingKeys int64) string {
 	down := slices.IndexFunc(s.Topics, func(t consumer.TopicStatus) bool { return t.Unavailable })
+	failing := slices.IndexFunc(s.Topics, func(t consumer.TopicStatus) bool { return t.Outage })
 	switch {
 	case s.State == consumer.StateStuck:
 		call := s.Stuck[0]
 		return fmt.Sprintf("The call for %s/%d offset %d has run for %s.", call.Topic, call.Partition, call.Offset, age(call.For.Seconds()))
 	case s.State == consumer.StateUnavailable:
 		return fmt.Sprintf("The handler of %s says that its dependency is down.", s.Topics[down].Name)
+	case s.State == consumer.StateWorking && failing >= 0:
+		return fmt.Sprintf("Every call for %s is failing. Keys that are waiting: %s.", s.Topics[failing].Name, count(waitingKeys))
+	case s.State == consumer.StateWorking && s.OneAtATime:
+		return "After repeated crashes, it runs one record at a time, in case one of them is the cause."
 	case s.State == consumer.StateWorking && waitingKeys > 0:
 		return fmt.Sprintf("Keys that are waiting: %s.", count(waitingKeys))
 	}

@@ -23,7 +23,7 @@ import (
 //
 //	normal     -> closely     it takes on a partition whose last owner died
 //	any        -> oneAtATime  it gets to where a partition's last two owners died
-//	oneAtATime -> closely     the suspects have run or their commits have taken too long, or no call has come for a while
+//	oneAtATime -> closely     the culprit is found, the suspects have run or taken too long to commit, or no call has come for a while
 //	closely    -> normal      that while has passed, and its calls have returned
 type mode int
 
@@ -98,6 +98,8 @@ type Watch struct {
 type partition struct {
 	evidence
 	marked bool // no call needs to wait for a commit of evidence.running
+	// diedAlone is evidence.alone as the last owner left it.
+	diedAlone int64
 
 	// Waiting keys stay unfinished, so each owner tries them all again. Their number
 	// tells how far it has got, and evidence.waiting how far the last one got.
@@ -115,6 +117,7 @@ func New(cfg Config) *Watch {
 // Open takes on a partition whose last commit has this note.
 func (w *Watch) Open(name sched.Name, note []byte) {
 	p := &partition{evidence: decode(note), marked: true}
+	p.diedAlone = p.alone
 	p.inherit()
 	p.window = min(max(p.suspects, int64(w.cfg.Round)), mostSuspects)
 	if p.crashes >= 2 {
@@ -177,6 +180,7 @@ func (w *Watch) advance() {
 	case w.mode == oneAtATime && (w.suspects <= 0 || w.budget <= 0 || time.Now().After(w.until)):
 		w.suspects = 0
 		w.setMode(closely)
+		w.cfg.Log.Info("running records in parallel again")
 	case time.Now().After(w.until):
 		w.setMode(normal)
 		w.stride, w.budget = 0, 0
@@ -184,6 +188,13 @@ func (w *Watch) advance() {
 			p.crashes = 0
 		}
 	}
+}
+
+// OneAtATime reports whether each record runs with no other.
+func (w *Watch) OneAtATime() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.mode == oneAtATime
 }
 
 // Fed says that the partition is about to get its first records.
@@ -302,8 +313,16 @@ func (w *Watch) Enter(call *sched.Call) (leave func(), ok bool) {
 
 func (w *Watch) enterAlone(ctx context.Context, name sched.Name, offset int64, untried bool) (leave func(), ok bool) {
 	p := w.parts[name]
-	if p == nil || p.blames(offset) {
-		return nil, p != nil
+	if p == nil {
+		return nil, false
+	}
+	if p.blames(offset) {
+		// A record that was blamed before the last crash does not explain it, so the search goes on.
+		if p.diedAlone == offset+1 {
+			w.suspects, w.budget = 0, 0
+			w.advance()
+		}
+		return nil, true
 	}
 	commit := func() bool {
 		began := time.Now()
