@@ -33,8 +33,11 @@ var (
 	ErrUnavailable = errors.New("dependency unavailable")
 )
 
-// JSON returns the default codec, which uses [encoding/json]. Decoding ignores
-// unknown fields and a byte-order mark.
+// JSON returns the default codec, which gives the bytes, values and errors of
+// [encoding/json]. Decoding ignores unknown fields and a byte-order mark. It is about four
+// times as fast as encoding/json, unless V holds a float32, a [json.Number], a map whose
+// keys are not strings, a field tagged ",string", or a type with its own way of decoding
+// other than time.Time, uuid.UUID and [json.RawMessage].
 //
 // It takes a value out of Kafka Connect's envelope, {"schema":…,"payload":…},
 // unless V holds the envelope itself: a map, any, or a struct for those members.

@@ -39,7 +39,7 @@ func Value[V any](data []byte) (V, error) {
 
 func bareValue[V any](data []byte) (V, error) {
 	var value, none V
-	err := json.Unmarshal(data, &value)
+	err := unmarshal(data, &value)
 	switch {
 	case startsWith(data, `"before"`, `"after"`) && missedRow(value, data):
 		return none, ShapeError(fmt.Sprintf("the JSON is a Debezium change event, and not a row: read it as debezium.Change[%T]", none))
