@@ -92,6 +92,8 @@ func (g *groupSource) Transactions() *output.Transactions { return g.transaction
 
 func (g *groupSource) SetOutputRoom(bytes int64) { g.c.engine.SetOutputRoom(bytes) }
 
+func (g *groupSource) ManyOutputs() <-chan struct{} { return g.c.engine.ManyOutputs() }
+
 func (g *groupSource) reflow() { g.member.Reflow() }
 
 func (g *groupSource) readings() []reading[Status] { return groupReadings }
@@ -182,6 +184,7 @@ func (c *claim) withNote(done *checkpoint.Checkpoint) *rebalance.Checkpoint {
 
 func (c *claim) ProgressAndOutputs() (progress *rebalance.Checkpoint, records []*kgo.Record, stored func()) {
 	done, outputs := c.Partition.ProgressAndOutputs()
+	records = make([]*kgo.Record, 0, len(outputs))
 	for _, o := range outputs {
 		records = append(records, engine.Records(o)...)
 	}

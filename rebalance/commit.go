@@ -12,7 +12,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/keyweir/keyweir/internal/checkpoint"
-	"github.com/keyweir/keyweir/internal/client"
 )
 
 const (
@@ -40,12 +39,23 @@ type commit struct {
 }
 
 func (s *session) commitPeriodically() {
-	var rest time.Duration
-	client.Every(s.life, s.cfg.CommitInterval, func() {
+	var early <-chan struct{}
+	if s.transactions != nil {
+		early = s.work.(exactWork).ManyOutputs()
+	}
+	ticker := time.NewTicker(s.cfg.CommitInterval)
+	defer ticker.Stop()
+	for rest := time.Duration(0); ; {
+		select {
+		case <-s.life.Done():
+			return
+		case <-ticker.C:
+		case <-early:
+		}
 		err := s.commitChanges(s.life)
 		if err == nil || s.life.Err() != nil || midRebalance(err) {
 			rest = 0
-			return
+			continue
 		}
 		s.commitLog.Do(func() { s.log.Warn("a commit failed; trying again", "error", err) })
 		if s.transactions != nil { // each try writes all the outputs to their logs again
@@ -55,7 +65,7 @@ func (s *session) commitPeriodically() {
 			}
 			rest = min(2*rest+10*time.Millisecond, time.Second)
 		}
-	})
+	}
 }
 
 // commitChanges commits what has changed in the partitions that stay.

@@ -27,6 +27,8 @@ type exactWork interface {
 	Transactions() *output.Transactions
 	// SetOutputRoom says how many bytes of outputs may wait for a transaction.
 	SetOutputRoom(bytes int64)
+	// ManyOutputs signals that a transaction should not wait for its time.
+	ManyOutputs() <-chan struct{}
 }
 
 // exactClaim is a [Claim] of such a work.

@@ -44,14 +44,15 @@ type wholeCopy struct {
 // encode sets the commit's metadata. It runs with the committer held.
 func (s *session) encode(ctx context.Context, c *commit, progress *checkpoint.Checkpoint, final bool) {
 	h, limit := c.holding, int(s.metadataLimit.Load())
+	encoder := checkpoint.NewEncoder(progress, c.log)
 	var whole bool
-	c.metadata, whole = checkpoint.Encode(progress, c.log, limit)
+	c.metadata, whole = encoder.Encode(limit)
 	if whole {
 		return
 	}
 	notes := progress.Notes
 	progress.Notes = nil
-	data := checkpoint.Marshal(progress, c.log)
+	data := encoder.Marshal()
 	progress.Notes = notes
 
 	content := xxhash.Sum64(data)
@@ -72,7 +73,7 @@ func (s *session) encode(ctx context.Context, c *commit, progress *checkpoint.Ch
 		}
 	}
 	notes.Whole = h.whole.at
-	c.metadata, _ = checkpoint.Encode(progress, c.log, limit)
+	c.metadata, _ = encoder.Encode(limit)
 	if c.metadata == "" {
 		c.overflow = fmt.Errorf("the brokers' offset.metadata.max.bytes leaves no room for a pointer to it: %w", kerr.OffsetMetadataTooLarge)
 	}

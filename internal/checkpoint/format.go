@@ -50,21 +50,22 @@ type entry struct {
 // bytes. If c does not fit, its horizon is lowered and whole is false: finished
 // records above the new horizon will be repeated. c must be normalized.
 func Encode(c *Checkpoint, log Log, limit int) (metadata string, whole bool) {
-	raw, whole := marshal(c, log, encoding.DecodedLen(max(0, min(limit, MaxSize)-len(prefix))))
-	if raw == nil {
-		return "", whole
-	}
-	return prefix + encoding.EncodeToString(raw), whole
+	return NewEncoder(c, log).Encode(limit)
 }
 
 // Marshal returns the bytes that Encode would put in base64, with no limit on their size.
-func Marshal(c *Checkpoint, log Log) []byte {
-	raw, _ := marshal(c, log, math.MaxInt)
-	return raw
+func Marshal(c *Checkpoint, log Log) []byte { return NewEncoder(c, log).Marshal() }
+
+// Encoder writes one checkpoint several times, and sorts its entries only once.
+// The checkpoint's Notes may change in between, and nothing else.
+type Encoder struct {
+	c       *Checkpoint
+	log     Log
+	entries []entry
 }
 
-func marshal(c *Checkpoint, log Log, limit int) (raw []byte, whole bool) {
-	offset := c.Offset()
+// NewEncoder returns the encoder of c, which must be normalized.
+func NewEncoder(c *Checkpoint, log Log) Encoder {
 	entries := make([]entry, 0, len(c.Runs)+len(c.Keys))
 	for _, run := range c.Runs {
 		if run.To == run.From+1 {
@@ -77,9 +78,34 @@ func marshal(c *Checkpoint, log Log, limit int) (raw []byte, whole bool) {
 		entries = append(entries, entry{first, kindKey, hash})
 	}
 	slices.SortFunc(entries, func(a, b entry) int {
-		return cmp.Or(cmp.Compare(a.from, b.from), cmp.Compare(a.kind, b.kind), cmp.Compare(a.arg, b.arg))
+		if a.from != b.from {
+			return cmp.Compare(a.from, b.from)
+		}
+		return cmp.Or(cmp.Compare(a.kind, b.kind), cmp.Compare(a.arg, b.arg))
 	})
+	return Encoder{c, log, entries}
+}
 
+// Encode is the function [Encode].
+func (enc Encoder) Encode(limit int) (metadata string, whole bool) {
+	raw, whole := enc.marshal(encoding.DecodedLen(max(0, min(limit, MaxSize)-len(prefix))))
+	if raw == nil {
+		return "", whole
+	}
+	return prefix + encoding.EncodeToString(raw), whole
+}
+
+// Marshal is the function [Marshal].
+func (enc Encoder) Marshal() []byte {
+	raw, _ := enc.marshal(math.MaxInt)
+	return raw
+}
+
+func (enc Encoder) marshal(limit int) (raw []byte, whole bool) {
+	c, log, offset := enc.c, enc.log, enc.c.Horizon
+	if len(enc.entries) > 0 {
+		offset = min(offset, enc.entries[0].from)
+	}
 	header := func(horizon int64) []byte {
 		b := binary.BigEndian.AppendUint32(nil, log.Cluster)
 		b = binary.BigEndian.AppendUint64(b, log.Topic)
@@ -99,7 +125,7 @@ func marshal(c *Checkpoint, log Log, limit int) (raw []byte, whole bool) {
 	}
 	var body []byte
 	horizon, previous := c.Horizon, offset
-	for _, e := range entries {
+	for _, e := range enc.entries {
 		longer := e.append(body, previous)
 		if len(longer) > room {
 			horizon = e.from

@@ -44,25 +44,6 @@ func (c *callContext) Value(key any) any {
 	return c.Context.Value(key)
 }
 
-// contextBlock is allocated for many calls at once, which costs a fraction of one for each.
-type contextBlock struct {
-	used     atomic.Int32
-	contexts [127]callContext
-}
-
-func (rt *Route) newCallContext(parent context.Context) *callContext {
-	block := rt.contexts.Load()
-	i := int(block.used.Add(1)) - 1
-	if i >= len(block.contexts) {
-		block, i = new(contextBlock), 0
-		block.used.Store(1)
-		rt.contexts.Store(block)
-	}
-	c := &block.contexts[i]
-	c.Context, c.rt = parent, rt
-	return c
-}
-
 // emitted is what one call has emitted.
 type emitted struct {
 	mu    sync.Mutex // guards the fields below
@@ -150,8 +131,7 @@ func (e *Engine) prepare(ctx context.Context, r *kgo.Record, partitioner keying.
 	if err := outgoing.Check(r, 1<<30, "the limit"); err != nil || e.Outputs.Topics == nil {
 		return Mark(ErrPermanent, err)
 	}
-	e.Outputs.Topics.SetPartitioner(r.Topic, partitioner)
-	err := e.Outputs.Topics.Check(r)
+	err := e.Outputs.Topics.Admit(r, partitioner)
 	if errors.Is(err, outgoing.ErrTooLarge) || errors.Is(err, output.ErrRefused) {
 		return Mark(ErrPermanent, err)
 	}
@@ -254,6 +234,7 @@ func withEmitErrors(result, stray error, emissions []emission, given []int) erro
 type emitOutput struct {
 	rt      *Route
 	records []*kgo.Record
+	size    int64
 	letter  bool // it is the record's dead letter
 }
 
@@ -267,16 +248,19 @@ func Records(o sched.Output) []*kgo.Record {
 
 // Stored counts outputs that their source has committed.
 func (rt *Route) Stored(outputs []sched.Output) {
+	var letters, emitted int64
 	for _, o := range outputs {
 		if o := o.(*emitOutput); o.letter {
-			rt.DeadLetters.Add(1)
+			letters++
 		} else {
-			rt.Emitted.Add(int64(len(o.records)))
+			emitted += int64(len(o.records))
 		}
 	}
+	rt.DeadLetters.Add(letters)
+	rt.Emitted.Add(emitted)
 }
 
-func (o *emitOutput) Size() int64 { return output.Size(o.records) }
+func (o *emitOutput) Size() int64 { return o.size }
 
 func (o *emitOutput) Write(ctx context.Context, r *sched.Record) sched.Result {
 	rt := o.rt
@@ -302,10 +286,10 @@ func (rt *Route) attachOutputs(call *sched.Call, results []sched.Result, emissio
 		}
 		// A key waits for each of its writes, so its records in a batch share one.
 		if first := firstOfKey[r.Chain()]; first != nil {
-			first.records = append(first.records, emissions[i].records...)
+			first.records, first.size = append(first.records, emissions[i].records...), first.size+output.Size(emissions[i].records)
 			continue
 		}
-		out := &emitOutput{rt: rt, records: emissions[i].records}
+		out := &emitOutput{rt: rt, records: emissions[i].records, size: output.Size(emissions[i].records)}
 		results[i].Output, results[i].Tries = out, r.Tries
 		if rt.e.Outputs.Writer == nil {
 			continue
@@ -330,7 +314,7 @@ func (rt *Route) stageLetter(r *sched.Record, l Letter) sched.Result {
 	rt.logDisposal(context.Background(), "sent to the dead-letter topic", l, err)
 	result := rt.afterWrite(r, err)
 	if err == nil {
-		result.Output = &emitOutput{rt: rt, records: records, letter: true}
+		result.Output = &emitOutput{rt: rt, records: records, size: output.Size(records), letter: true}
 	}
 	return result
 }

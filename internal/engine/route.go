@@ -54,7 +54,6 @@ type Route struct {
 	heldBurst                  bool      // belongs to logHeld
 	heldCounted                time.Time // belongs to logHeld
 
-	contexts    atomic.Pointer[contextBlock]
 	keysChecked atomic.Int32
 	wrongKey    atomic.Bool
 }
@@ -72,7 +71,6 @@ func (e *Engine) AddRoute(spec Spec) *Route {
 	if spec.NewTracker != nil {
 		rt.tracker = spec.NewTracker(Group{Name: e.cfg.Group, Shared: e.cfg.Shared, Log: rt.log})
 	}
-	rt.contexts.Store(new(contextBlock))
 	rt.Keys.KeylessApart = rt.policy.Ordering != sched.ByKey
 	limits := sched.RouteConfig{
 		Ordering: rt.policy.Ordering, Run: rt.run, Concurrency: spec.Concurrency, Limiter: spec.Limiter, ProbeWait: rt.policy.Retry.probeWait,

@@ -55,7 +55,7 @@ type refusal struct {
 // Refused returns the broker's answer to an earlier output for r's topic with r's origin, if that was invalid.
 func (t *Topics) Refused(r *kgo.Record) error {
 	from, ok := r.Context.(*originContext)
-	if !ok {
+	if !ok || !t.anyRefused.Load() {
 		return nil
 	}
 	if known, ok := t.topic(r.Topic).facts.Load().refused[from.origin]; ok && time.Now().Before(known.until) {
@@ -90,6 +90,7 @@ func (t *Topics) findInvalid(ctx context.Context, cl *kgo.Client, records []*kgo
 	}
 	search(records, answer)
 	for name, refused := range byTopic {
+		t.anyRefused.Store(true)
 		t.topic(name).change(func(f *facts) {
 			for origin, earlier := range f.refused {
 				if time.Now().Before(earlier.until) {

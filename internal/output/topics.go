@@ -40,7 +40,8 @@ type Topics struct {
 	Cluster keyweir.Cluster
 	Admin   *kgo.Client
 
-	known sync.Map // topic name to *topic
+	known      sync.Map // topic name to *topic
+	anyRefused atomic.Bool
 }
 
 type topic struct {
@@ -88,17 +89,21 @@ func (t *Topics) topic(name string) *topic {
 	return known.(*topic)
 }
 
-// SetPartitioner says how a topic's keys are placed. Default: as Java does.
-func (t *Topics) SetPartitioner(name string, p keying.Partitioner) {
-	if known := t.topic(name); known.partitioner.Load() != uint64(p) {
+// Admit is Check for a new record, and says how its topic's keys are placed. Default: as Java does.
+func (t *Topics) Admit(r *kgo.Record, p keying.Partitioner) error {
+	known := t.topic(r.Topic)
+	if known.partitioner.Load() != uint64(p) {
 		known.partitioner.Store(uint64(p))
 	}
+	return t.check(known, r)
 }
 
 // Check returns why r cannot be written. The error matches [outgoing.ErrTooLarge]
 // or [ErrRefused] if the record is at fault, and otherwise its topic is.
-func (t *Topics) Check(r *kgo.Record) error {
-	f := t.factsOf(r.Topic)
+func (t *Topics) Check(r *kgo.Record) error { return t.check(t.topic(r.Topic), r) }
+
+func (t *Topics) check(known *topic, r *kgo.Record) error {
+	f := t.factsOf(known, r.Topic)
 	size := outgoing.Size(r) + overhead + 10*len(r.Headers)
 	if (size > f.most() || f.window.check(r) != nil) && time.Since(f.looked) > badFor {
 		f = t.lookAgain(r.Topic) // an operator may have mended the topic
@@ -115,11 +120,10 @@ func (t *Topics) Check(r *kgo.Record) error {
 	return cmp.Or(f.window.check(r), t.Refused(r))
 }
 
-func (t *Topics) factsOf(name string) *facts {
-	known := t.topic(name)
+func (t *Topics) factsOf(known *topic, name string) *facts {
 	f := known.facts.Load()
 	switch {
-	case time.Now().Before(f.expires):
+	case time.Until(f.expires) > 0:
 		return f
 	case f.err != nil:
 		known.looking.Lock()
@@ -182,8 +186,9 @@ func (t *Topics) look(name string) (_ rules, refusal, err error) {
 
 // lookAgain replaces what is known of a topic, however fresh that is.
 func (t *Topics) lookAgain(name string) *facts {
-	t.topic(name).change(func(f *facts) { f.expires = time.Time{} })
-	return t.factsOf(name)
+	known := t.topic(name)
+	known.change(func(f *facts) { f.expires = time.Time{} })
+	return t.factsOf(known, name)
 }
 
 // learn corrects what is known of a topic after a write to it has failed.
@@ -243,10 +248,13 @@ func produce(ctx context.Context, cl *kgo.Client, records []*kgo.Record, sent fu
 			close(done)
 		}
 	}
-	copies := make([]kgo.Record, len(records))
+	copies, now := make([]kgo.Record, len(records)), time.Now()
 	for i, r := range records {
 		copies[i] = *r
 		copies[i].Context = nil
+		if r.Timestamp.IsZero() {
+			copies[i].Timestamp = now
+		}
 		// A record does not get ctx, whose end would fail other callers' records too.
 		cl.Produce(context.Background(), &copies[i], promise)
 	}

@@ -40,6 +40,7 @@ func (p *Partition) halt() {
 	if p.halted {
 		return
 	}
+	p.route.s.cutRuns()
 	p.halted = true
 	if p.busy == 0 {
 		close(p.quiet)

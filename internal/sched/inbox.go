@@ -100,12 +100,15 @@ func (in *inbox) first() (offset, millis int64) {
 	return int64(binary.LittleEndian.Uint64(b)), int64(binary.LittleEndian.Uint64(b[8:]))
 }
 
+// firstID returns the chain of the first record. There must be one.
+func (in *inbox) firstID() uint64 { return binary.LittleEndian.Uint64(in.head.data[in.head.read+16:]) }
+
 // unpack moves the first record into r, which is unused.
 func (in *inbox) unpack(r *Record) {
 	g := in.head
 	b := g.data[g.read:][:prefixSize]
 	r.Offset, r.millis = in.first()
-	r.id = binary.LittleEndian.Uint64(b[16:])
+	r.id = in.firstID()
 	r.keyLen, r.valueLen = int32(binary.LittleEndian.Uint32(b[24:])), int32(binary.LittleEndian.Uint32(b[28:]))
 	r.from = g.read + prefixSize
 	r.to = r.from + int32(binary.LittleEndian.Uint32(b[32:]))

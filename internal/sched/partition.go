@@ -331,6 +331,9 @@ func (p *Partition) progress() (*checkpoint.Checkpoint, []Output) {
 	if cp == nil {
 		return nil, nil
 	}
+	if cp.Keys == nil && len(keys) > 0 {
+		cp.Keys = make(map[uint64]int64, len(keys))
+	}
 	for _, key := range keys {
 		cp.HoldKey(key.hash, key.first)
 	}

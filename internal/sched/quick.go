@@ -2,34 +2,36 @@ package sched
 
 import (
 	"runtime"
+	"slices"
 	"time"
 )
 
-// Calls of a few microseconds that never block run fastest on one worker for
-// each processor, and calls that take less time than scheduling them on just
-// one: more workers would mostly pass the lock around. So when a worker finds
-// such calls with a backlog behind them, the scheduler uses only that many
-// workers. A call stops counting towards them after a millisecond, and the limit
-// is lifted when the pace drops, so a call that blocks holds up other keys for
-// about that long.
+// Calls of a few microseconds that never block run fastest on one worker for each
+// processor: more would mostly pass the lock around. So when a worker finds such
+// calls with a backlog behind them, the scheduler uses only that many workers, and
+// each takes a run of calls, for different keys, in one round of the lock.
+//
+// A check every millisecond cuts the runs short, and stops counting calls that are
+// still running. It ends all this when the pace drops. So a call that blocks holds
+// up other keys for about that long.
 
 const (
-	timeEvery    = 256 // a worker times one call in so many
+	timeEvery    = 256 // a worker reads the clock after so many calls
 	quickBacklog = 64 << 10
 	quickCheck   = time.Millisecond
-	tinyCall     = 400 * time.Nanosecond
-	// The calls that each worker must finish between checks.
-	tinyPace, shortPace = 1000, 125
+	quickPace    = 125 // the calls that each worker must finish between checks
+	longestRun   = 32
 )
 
 // quickCalls is the lower limit on workers. Time is cut into rounds, each of
 // which ends with a check.
 type quickCalls struct {
 	workers  int // 0 while there is no such limit
-	pace     int
-	running  int // calls that started in this round
-	finished int // in this round
+	route    *Route
+	running  int // workers that took calls in this round
+	finished int // calls, in this round
 	round    int
+	inRuns   []*worker
 	timer    *time.Timer
 }
 
@@ -40,8 +42,8 @@ func (q *quickCalls) started() (round int) {
 	return q.round
 }
 
-func (q *quickCalls) ended(round int) {
-	q.finished++
+func (q *quickCalls) ended(round, calls int) {
+	q.finished += calls
 	if round == q.round {
 		q.running--
 	}
@@ -53,48 +55,90 @@ func (q *quickCalls) nextRound() {
 	q.timer.Reset(quickCheck)
 }
 
-// stopwatch times some of one worker's calls.
+// stopwatch times a worker's calls.
 type stopwatch struct {
-	calls        int
-	began, ended time.Time
-	quick        bool // the calls since the last timed one have all been quick
+	calls int
+	since time.Time
 }
 
-func (w *stopwatch) start() (timed bool) {
-	w.calls++
-	if w.calls%timeEvery != 0 {
+// quick counts calls, and now and then reports whether they have all been quick.
+func (w *stopwatch) quick(calls int) bool {
+	if w.calls += calls; w.calls < timeEvery {
 		return false
 	}
-	w.began = time.Now()
-	w.quick = w.began.Sub(w.ended) < quickCheck*timeEvery/shortPace
-	return true
+	last := w.since
+	w.calls, w.since = 0, time.Now()
+	return w.since.Sub(last) < quickCheck*timeEvery/quickPace
 }
 
-// limitForQuickCalls follows a timed call.
-func (s *Scheduler) limitForQuickCalls(rt *Route, w *stopwatch) {
-	q, tiny := &s.quick, w.ended.Sub(w.began) < tinyCall
-	switch {
-	case !w.quick || rt.unseen < quickBacklog || q.workers == 1 || q.workers > 1 && !tiny:
+// limitForQuickCalls follows a worker's calls.
+func (s *Scheduler) limitForQuickCalls(w *worker) {
+	q, rt := &s.quick, w.calls[0].route
+	if !w.timer.quick(len(w.calls)) || rt.unseen < quickBacklog {
 		return
-	case tiny:
-		q.workers, q.pace = 1, tinyPace
-	default:
-		q.workers = runtime.GOMAXPROCS(0)
-		q.pace = shortPace * q.workers
 	}
-	q.nextRound()
+	if q.route = rt; q.workers == 0 {
+		q.workers = runtime.GOMAXPROCS(0)
+		q.nextRound()
+	}
+}
+
+// nextOfRun returns one more call for a worker that is taking calls, or nil. A
+// call that is cut from a run goes back untried, so it must not have spent a rate
+// token, a tenant's turn or a probe.
+func (s *Scheduler) nextOfRun(w *worker) *Call {
+	q, rt := &s.quick, w.calls[0].route
+	switch {
+	case q.workers == 0 || rt != q.route || s.alone || s.running >= s.limit || len(w.calls) >= min(longestRun, s.limit/q.workers):
+		return nil
+	case rt.Limiter != nil || rt.Tenants != nil || rt.health.state != healthy || rt.hasOldWork():
+		return nil
+	case rt.last == nil || !rt.last.ringNext.nextKeyIsFree():
+		return nil // with few keys, looking further would empty the inbox
+	}
+	if !slices.Contains(q.inRuns, w) {
+		q.inRuns = append(q.inRuns, w)
+	}
+	return rt.nextCall()
+}
+
+func (p *Partition) nextKeyIsFree() bool {
+	return len(p.ready) > 0 || p.inbox.head != nil && p.chains.get(p.inbox.firstID()) == nil
+}
+
+// goOn reports whether the worker may begin the call after call, which is at index i of its run.
+func (w *worker) goOn(i int, call *Call) bool {
+	return call.outcome.Evidence != Unavailable && w.at.CompareAndSwap(int32(i), int32(i+1))
+}
+
+// cutRuns leaves each worker only the call that it has begun. Those before it have
+// their outcomes, and those after it are as if they had not been taken.
+func (s *Scheduler) cutRuns() {
+	for _, w := range s.quick.inRuns {
+		if len(w.calls) < 2 {
+			continue
+		}
+		calls, at := w.calls, int(w.at.Swap(-1))
+		w.calls = []*Call{calls[at]} // the worker still reads the old slice
+		for i, call := range calls {
+			if i != at {
+				s.finish(call)
+			}
+		}
+		s.quick.finished += at
+		s.wake()
+	}
+	s.quick.inRuns = s.quick.inRuns[:0]
 }
 
 func (s *Scheduler) checkQuickCalls() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	q := &s.quick
-	if q.workers == 0 || q.finished < q.pace || s.closed {
-		q.workers = 0
+	s.cutRuns()
+	if q := &s.quick; q.workers == 0 || q.finished < quickPace*q.workers || s.closed {
+		q.workers, q.route = 0, nil
 	} else {
 		q.nextRound()
 	}
-	if q.workers != 1 { // a single worker that keeps up needs no company
-		s.wake()
-	}
+	s.wake()
 }

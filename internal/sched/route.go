@@ -105,6 +105,7 @@ func (rt *Route) SetPaused(paused bool) {
 	rt.s.mu.Lock()
 	defer rt.s.mu.Unlock()
 	rt.paused = paused
+	rt.s.cutRuns()
 	if rt.Tenants != nil {
 		rt.startSorter()
 	}

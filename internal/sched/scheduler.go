@@ -34,6 +34,7 @@ type Scheduler struct {
 	began       time.Time
 	sweepWanted chan struct{} // signals that a partition may have records to read back
 	caughtUp    chan struct{} // signals that the workers are no longer far behind
+	outputsMany chan struct{}
 	quit        chan struct{}
 	ticking     sync.WaitGroup
 	pool        sync.WaitGroup // workers and writers
@@ -82,7 +83,8 @@ const never = time.Duration(math.MaxInt64)
 func New(cfg Config) *Scheduler {
 	return &Scheduler{
 		cfg: cfg, limit: cfg.Concurrency, alarmAt: never, writing: map[*chain]write{}, outputRoom: cfg.Budget / 4,
-		sweepWanted: make(chan struct{}, 1), caughtUp: make(chan struct{}, 1), quit: make(chan struct{}),
+		sweepWanted: make(chan struct{}, 1), caughtUp: make(chan struct{}, 1), outputsMany: make(chan struct{}, 1),
+		quit: make(chan struct{}),
 	}
 }
 
@@ -101,6 +103,7 @@ func (s *Scheduler) SetConcurrency(n int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.limit = n
+	s.cutRuns()
 	s.wake()
 }
 
@@ -109,6 +112,7 @@ func (s *Scheduler) SetAlone(alone bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.alone = alone
+	s.cutRuns()
 	s.wake()
 }
 

@@ -36,8 +36,8 @@ func (s *Scheduler) runningFor(least time.Duration) (calls []Running) {
 		}
 	}
 	for _, w := range s.workers {
-		if w.call != nil {
-			note(w.call.Records[0], w.call.started)
+		for _, call := range w.calls {
+			note(call.Records[0], call.started)
 		}
 	}
 	for _, w := range s.writing {

@@ -2,6 +2,7 @@ package sched
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 )
 
@@ -17,7 +18,8 @@ type Call struct {
 	tenant *tenant // nil in a route without tenants
 	chains []*chain
 	cancel context.CancelCauseFunc // nil if Context is a partition's
-	onExit *Outcome
+	// outcome is written by the call's worker, and is empty for a call that has not run.
+	outcome Outcome
 	callFacts
 }
 
@@ -31,7 +33,6 @@ type callFacts struct {
 	retryBatch bool // its records have a MaxBatch
 
 	started time.Duration
-	round   int // see quickCalls
 	// The route's and the tenant's, when it started.
 	successes, tenantSuccesses int64
 }
@@ -48,11 +49,14 @@ const (
 
 // ReturnOnExit gives the outcome of a call whose goroutine is ending through
 // [runtime.Goexit], so that Run cannot return one.
-func (call *Call) ReturnOnExit(outcome Outcome) { call.onExit = &outcome }
+func (call *Call) ReturnOnExit(outcome Outcome) { call.outcome = outcome }
 
 type worker struct {
-	wake  chan struct{}
-	call  *Call
+	wake chan struct{}
+	// calls has one call, or a run of quick ones; see quick.go.
+	calls []*Call
+	at    atomic.Int32 // the index of the call that it has begun, or -1 once the run is cut
+	round int
 	timer stopwatch
 }
 
@@ -78,14 +82,14 @@ func (s *Scheduler) busy() bool {
 	return s.running >= s.limit || s.quick.full() || s.alone && s.running > 0
 }
 
-// work is a worker's life: take a call, run it without the lock, finish it.
+// work is a worker's life: take calls, run them without the lock, finish them.
 func (s *Scheduler) work(w *worker) {
 	defer s.replaceExited(w)
 	s.mu.Lock()
 	s.waking = false
 	for !s.closed {
-		call := s.nextCall()
-		if call == nil {
+		calls := s.take(w)
+		if len(calls) == 0 {
 			s.idle = append(s.idle, w)
 			s.mu.Unlock()
 			<-w.wake
@@ -93,46 +97,62 @@ func (s *Scheduler) work(w *worker) {
 			s.waking = false
 			continue
 		}
-		s.start(call)
-		w.call = call
 		s.mu.Unlock()
 
-		timed := w.timer.start()
-		outcome := call.route.Run(call)
-		if timed {
-			w.timer.ended = time.Now()
+		for i, call := range calls {
+			call.outcome = call.route.Run(call)
+			if i == len(calls)-1 || !w.goOn(i, call) {
+				break
+			}
 		}
 
 		s.mu.Lock()
-		if timed {
-			s.limitForQuickCalls(call.route, &w.timer)
-		}
-		w.call = nil
-		s.finish(call, &outcome)
+		s.limitForQuickCalls(w)
+		s.finishAll(w)
 	}
 	s.mu.Unlock()
 }
 
+// take gives the worker its next calls, and returns them.
+func (s *Scheduler) take(w *worker) []*Call {
+	for call := s.nextCall(); call != nil; call = s.nextOfRun(w) {
+		s.start(call)
+		w.calls = append(w.calls, call)
+	}
+	if len(w.calls) > 0 {
+		w.round = s.quick.started()
+		if !s.waking && !s.busy() && s.anyReady() {
+			s.wake()
+		}
+	}
+	return w.calls
+}
+
+func (s *Scheduler) finishAll(w *worker) {
+	s.quick.ended(w.round, len(w.calls))
+	for _, call := range w.calls {
+		s.finish(call)
+	}
+	clear(w.calls)
+	w.calls = w.calls[:0]
+	if w.at.Load() != 0 {
+		w.at.Store(0)
+	}
+}
+
 // replaceExited covers a call that ended its goroutine.
 func (s *Scheduler) replaceExited(w *worker) {
-	call := w.call
-	if call == nil {
-		return
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var outcome Outcome
-	if call.onExit != nil {
-		outcome, call.onExit = *call.onExit, nil
+	if len(w.calls) > 0 {
+		s.finishAll(w)
+		s.pool.Go(func() { s.work(w) })
 	}
-	w.call = nil
-	s.finish(call, &outcome)
-	s.pool.Go(func() { s.work(w) })
 }
 
 func (s *Scheduler) start(call *Call) {
 	s.running++
-	call.state, call.started, call.round = running, s.now, s.quick.started()
+	call.state, call.started = running, s.now
 	call.route.started(call)
 	first := call.chains[0].part
 	set(&call.Context, first.ctx)
@@ -142,15 +162,12 @@ func (s *Scheduler) start(call *Call) {
 			call.Context, call.cancel = context.WithCancelCause(context.WithoutCancel(first.ctx))
 		}
 	}
-	if !s.waking && !s.busy() && s.anyReady() {
-		s.wake()
-	}
 }
 
 // finish applies a call's outcome to its records, and moves their chains on.
-func (s *Scheduler) finish(call *Call, outcome *Outcome) {
+func (s *Scheduler) finish(call *Call) {
+	outcome := &call.outcome
 	s.running--
-	s.quick.ended(call.round)
 	if call.cancel != nil {
 		call.cancel(nil)
 	}
@@ -229,6 +246,6 @@ func (s *Scheduler) freeCall(call *Call) {
 	if call.cancel != nil {
 		call.Context, call.cancel = nil, nil
 	}
-	call.Records, call.chains = call.Records[:0], call.chains[:0]
+	call.Records, call.chains, call.outcome = call.Records[:0], call.chains[:0], Outcome{}
 	s.calls.put(call, s.limit)
 }

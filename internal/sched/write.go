@@ -104,7 +104,14 @@ func (p *Partition) setOutput(r *Record, output Output) {
 func (p *Partition) keepOutput(r *Record) {
 	p.route.unwritten += r.output.Size()
 	p.kept, r.output = append(p.kept, r.output), nil
+	if s := p.route.s; p.route.unwritten > s.outputRoom/2 {
+		signal(s.outputsMany)
+	}
 }
+
+// ManyOutputs signals that a route's kept outputs fill half of their room. If the
+// source stores them now, calls can fill the other half meanwhile.
+func (s *Scheduler) ManyOutputs() <-chan struct{} { return s.outputsMany }
 
 // ProgressAndOutputs returns what Progress does, and the kept outputs of all the
 // records that it says are done.
