@@ -44,6 +44,25 @@ func (c *callContext) Value(key any) any {
 	return c.Context.Value(key)
 }
 
+// contextBlock is allocated for many calls at once, which costs a fraction of one for each.
+type contextBlock struct {
+	used     int
+	contexts [127]callContext
+}
+
+// contextBlocks has those with room left. Each processor gets its own, so workers do not contend.
+var contextBlocks = sync.Pool{New: func() any { return new(contextBlock) }}
+
+func (rt *Route) newCallContext(parent context.Context) *callContext {
+	block := contextBlocks.Get().(*contextBlock)
+	c := &block.contexts[block.used]
+	if block.used++; block.used < len(block.contexts) {
+		contextBlocks.Put(block)
+	}
+	c.Context, c.rt = parent, rt
+	return c
+}
+
 // emitted is what one call has emitted.
 type emitted struct {
 	mu    sync.Mutex // guards the fields below

@@ -31,6 +31,9 @@ func TestKeylessRecordsAreNotAHotKeyWhenUnordered(t *testing.T) {
 // The path runs from a fetched record to the end of its call. The test is not
 // parallel, because it counts the whole process's allocations.
 func TestRecordPathStaysWithinItsAllocationBudget(t *testing.T) {
+	if testing.Short() {
+		t.Skip("the race detector's run is a short one, and the detector makes pools allocate")
+	}
 	meters := sdkmetric.NewMeterProvider(sdkmetric.WithReader(sdkmetric.NewManualReader()))
 	unsampled := sdktrace.NewTracerProvider(sdktrace.WithSampler(sdktrace.NeverSample()))
 	for name, c := range map[string]struct {

@@ -30,7 +30,7 @@ func (rt *Route) begin(s *scope, call *sched.Call) {
 		s.headers = Headers(call.Records[0])
 	}
 	rt.observe(s, call.Records)
-	s.call = &callContext{Context: s.ctx, rt: rt}
+	s.call = rt.newCallContext(s.ctx)
 }
 
 // limits is what a call's own context holds on to.
