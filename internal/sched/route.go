@@ -153,23 +153,30 @@ func (s *Scheduler) nextCall() *Call {
 
 // leastBusy returns a route with work that this search has not yet asked. Equals take turns.
 func (s *Scheduler) leastBusy() (least *Route) {
-	for i := len(s.active) - 1; i >= 0; i-- {
-		if rt := s.active[i]; len(s.active) > 1 && !rt.hasWork() {
-			rt.isActive, s.active = false, slices.Delete(s.active, i, i+1)
-		}
-	}
-	i := s.turn
+	i, anyIdle := s.turn, false
 	for range s.active {
 		i++
 		if i >= len(s.active) {
 			i = 0
 		}
-		if rt := s.active[i]; rt.look != s.look && rt.hasWork() && (least == nil || rt.running < least.running) {
+		switch rt := s.active[i]; {
+		case !rt.hasWork():
+			anyIdle = true
+		case rt.look != s.look && (least == nil || rt.running < least.running):
 			least, s.turn = rt, i
+		}
+		if least != nil && least.running == 0 {
+			break
 		}
 	}
 	if least != nil {
 		least.look = s.look
+	}
+	if anyIdle && len(s.active) > 1 {
+		s.active = slices.DeleteFunc(s.active, func(rt *Route) bool {
+			rt.isActive = rt.hasWork()
+			return !rt.isActive
+		})
 	}
 	return least
 }

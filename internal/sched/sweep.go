@@ -299,6 +299,9 @@ func (p *Partition) refill(src *Input, now int64) bool {
 	w.join(src.Offset)
 	w.at = src.Offset + 1
 	w.read += int64(len(src.Key) + len(src.Value) + len(src.Headers) + prefixSize)
+	if w.following == 0 {
+		return true
+	}
 	c := p.chains.get(p.chainID(src.Offset, checkpoint.Hash(src.Key)))
 	switch {
 	case src.Marker || c == nil || c.sweep != following || src.Offset < c.logFrom:

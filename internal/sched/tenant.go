@@ -36,6 +36,7 @@ type tenant struct {
 	parked    chainQueue
 	requested int
 	keyBytes  int64 // what the last of them took
+	portion   int   // how many it last asked for
 }
 
 const (
@@ -214,20 +215,21 @@ func (t *tenant) enqueue(c *chain, kind laneKind) {
 	t.offer()
 }
 
-// requestParked has a sweep bring the tenant's next keys before it runs out.
+// requestParked has a sweep bring the tenant's next keys before it runs out. It keeps two
+// portions on their way. A portion ends with an eighth of any one partition's reserve, so
+// that each fetch serves many keys, however many partitions they are spread over.
 func (t *tenant) requestParked() {
-	if len(t.parked) == 0 {
-		return
-	}
-	portion := int(max(2, t.route.s.reserve()/4/t.keyBytes))
-	if t.requested+len(t.lanes[fresh].queue) > portion/2 {
-		return
-	}
-	for t.requested < portion && len(t.parked) > 0 {
-		if c := t.parked.pop(); !c.part.halted {
-			c.requested = true
-			t.requested++
-			c.part.wantSweep(c)
+	for len(t.parked) > 0 && t.requested+len(t.lanes[fresh].queue) <= t.portion {
+		most := int(max(1, t.route.s.reserve()/8/t.keyBytes))
+		asked := map[*Partition]int{}
+		for t.portion = 0; len(t.parked) > 0 && asked[t.parked[0].part] < most; {
+			if c := t.parked.pop(); !c.part.halted {
+				c.requested = true
+				t.requested++
+				t.portion++
+				asked[c.part]++
+				c.part.wantSweep(c)
+			}
 		}
 	}
 }
