@@ -233,6 +233,20 @@ func TestOutputsThatTakeTooLongForOneTransactionGoInSeveral(t *testing.T) {
 	w.wantReceipts(out, 70)
 }
 
+func TestOutputsThatFillTheirRoomDoNotWaitForTheCommitInterval(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, cooperative, testkafka.New(t))
+	in, out, cfg := w.Topic(1), w.Topic(1), w.exactConfig()
+	cfg.Concurrency, cfg.BufferBytes, cfg.Rebalance.CommitInterval = 4, 1<<20, time.Hour
+	w.load(in, 1, 10, 200)
+	m := w.start(cfg, raw(in, func(ctx context.Context, m message) error {
+		return consumer.Emit(ctx, receipts(out), receipt{m.Key, m.Offset, strings.Repeat("x", 10_000)})
+	}))
+	testkafka.Eventually(t, "every call", func() bool { return m.Status().Topics[0].Finished == 200 })
+	m.stop()
+	w.wantReceipts(out, 200)
+}
+
 // halfDeferred is a topic with so many waiting keys that its checkpoint needs the group's own topic.
 type halfDeferred struct {
 	in, out string
