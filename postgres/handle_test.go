@@ -203,6 +203,10 @@ func TestAHandlerThatFailsLeavesNothingBehind(t *testing.T) {
 			_, err := tx.Exec(ctx, `INSERT INTO checked_late VALUES (1), (1)`)
 			return err
 		},
+		"transaction_timeout": func(ctx context.Context, tx pgx.Tx, _ message) error { // as PostgreSQL 17 ends one
+			_, err := tx.Exec(ctx, `DO $$ BEGIN RAISE SQLSTATE '25P04'; END $$`)
+			return errors.Join(err, tx.Conn().Close(ctx))
+		},
 		"deadline exceeded": func(ctx context.Context, tx pgx.Tx, _ message) error {
 			ctx, cancel := context.WithTimeout(ctx, 10*time.Millisecond)
 			defer cancel()
@@ -462,6 +466,18 @@ func TestTransactionsAreDurableAndCannotIdleForEver(t *testing.T) {
 		}
 		stop()
 	}
+}
+
+// Poolers such as PgBouncer need the modes that keep no prepared statements.
+func TestARepeatIsKnownInEveryQueryMode(t *testing.T) {
+	overGroups(t, newRig, func(_ *testing.T, l *ledger) {
+		for i, mode := range []pgx.QueryExecMode{pgx.QueryExecModeCacheDescribe, pgx.QueryExecModeExec, pgx.QueryExecModeSimpleProtocol} {
+			h := l.handle(l.db.NewPool(func(c *pgxpool.Config) { c.ConnConfig.DefaultQueryExecMode, c.MaxConns = mode, 2 }), book)
+			n := 3 * (i + 1) // all but three are repeats
+			l.own(h, aLog).read(0, 0, series("a", 0, n)...).finish(int64(n))
+			l.expectOnce(n)
+		}
+	})
 }
 
 func TestMistakesInAHandlersSetUpAreNamed(t *testing.T) {

@@ -29,7 +29,7 @@ func hasCode(err error, prefixes ...string) bool {
 	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(code, prefix) })
 }
 
-const readOnly, idleTooLong = "25006", "25P03"
+const readOnly, idleTooLong, openTooLong = "25006", "25P03", "25P04"
 
 // isConflict knows a serialization failure and a deadlock.
 func isConflict(err error) bool { return hasCode(err, "40001", "40P01") }
@@ -66,6 +66,8 @@ func blame(ctx context.Context, conn *pgx.Conn, err error) error {
 		case code(cause) == idleTooLong:
 			return fmt.Errorf("postgres: the handler left its transaction idle for too long: "+
 				"raise Handler.WithTimeout, or idle_in_transaction_session_timeout if that is set: %w", cause)
+		case code(cause) == openTooLong: // which closes the connection, and so would pass for an outage
+			return fmt.Errorf("postgres: the handler took longer than the database's transaction_timeout: %w", cause)
 		}
 		gaveUp = gaveUp || errors.Is(cause, context.DeadlineExceeded) || errors.Is(cause, context.Canceled)
 	}

@@ -78,17 +78,13 @@ func (g *groupMarkers) prepare(ctx context.Context, records []record) (mark, err
 		}
 		markers[i] = marker{log, r.position}
 	}
-	return func(ctx context.Context, tx pgx.Tx, batch *pgx.Batch) ([]bool, error) {
-		return g.mark(ctx, tx, batch, markers, owners)
-	}, nil
+	return func(batch *pgx.Batch) freshness { return g.mark(batch, markers, owners) }, nil
 }
 
 // mark reads the floors in later statements than the insert. A marker is deleted only with
 // the floor above it, so if the insert has missed a deleted marker, they see that floor.
 // One statement would see the floor as it was before the insert had waited for the delete.
-func (g *groupMarkers) mark(ctx context.Context, tx pgx.Tx, batch *pgx.Batch,
-	markers []marker, owners map[int64]*partition,
-) ([]bool, error) {
+func (g *groupMarkers) mark(batch *pgx.Batch, markers []marker, owners map[int64]*partition) freshness {
 	inserted := make(map[marker]bool, len(markers))
 	g.queueInsert(batch, markers).Query(func(rows pgx.Rows) error {
 		var m marker
@@ -112,23 +108,22 @@ func (g *groupMarkers) mark(ctx context.Context, tx pgx.Tx, batch *pgx.Batch,
 			return err
 		})
 	}
-	if err := tx.SendBatch(ctx, batch).Close(); err != nil {
-		return nil, err
-	}
-	if isolation != string(pgx.ReadCommitted) {
-		if err := g.checkFloorsAreCurrent(ctx, tx, owners); err != nil {
-			return nil, err
+	return func(ctx context.Context, tx pgx.Tx) ([]bool, error) {
+		if isolation != string(pgx.ReadCommitted) {
+			if err := g.checkFloorsAreCurrent(ctx, tx, owners); err != nil {
+				return nil, err
+			}
 		}
-	}
-	fresh := make([]bool, len(markers))
-	for i, m := range markers {
-		if m.before(floors[m.log]) {
-			owners[m.log].reportBelowFloor(m.position, floors[m.log])
-		} else {
-			fresh[i] = inserted[m]
+		fresh := make([]bool, len(markers))
+		for i, m := range markers {
+			if m.before(floors[m.log]) {
+				owners[m.log].reportBelowFloor(m.position, floors[m.log])
+			} else {
+				fresh[i] = inserted[m]
+			}
 		}
+		return fresh, nil
 	}
-	return fresh, nil
 }
 
 func (g *groupMarkers) queueInsert(batch *pgx.Batch, markers []marker) *pgx.QueuedQuery {

@@ -36,9 +36,11 @@ type markers interface {
 	clean(ctx context.Context) error
 }
 
-// mark inserts the records' markers, in one round trip with what batch already has.
-// It reports for each record whether it has yet to take effect.
-type mark func(ctx context.Context, tx pgx.Tx, batch *pgx.Batch) (fresh []bool, err error)
+// mark adds the statements that insert the records' markers to a batch.
+type mark func(batch *pgx.Batch) freshness
+
+// freshness is called once that batch has succeeded. It reports for each record whether it has yet to take effect.
+type freshness func(ctx context.Context, tx pgx.Tx) ([]bool, error)
 
 // cleanStep is how many markers one statement deletes, which keeps its locks short.
 const cleanStep = 10_000

@@ -48,7 +48,7 @@ func (s *shareMarkers) prepare(_ context.Context, records []record) (mark, error
 	for i, r := range records {
 		offsets[i], digests[i] = r.offset, digest(r.partition.Topic, r.partition.Index, r.epoch, r.offset, r.millis, r.key, r.value)
 	}
-	return func(ctx context.Context, tx pgx.Tx, batch *pgx.Batch) ([]bool, error) {
+	return func(batch *pgx.Batch) freshness {
 		inserted := make(map[string]bool, len(records))
 		batch.Queue(s.insert, s.groupID, s.Lifetime.Milliseconds(), offsets, digests).Query(func(rows pgx.Rows) error {
 			var d []byte
@@ -58,15 +58,14 @@ func (s *shareMarkers) prepare(_ context.Context, records []record) (mark, error
 			})
 			return err
 		})
-		if err := tx.SendBatch(ctx, batch).Close(); err != nil {
-			return nil, err
+		return func(context.Context, pgx.Tx) ([]bool, error) {
+			fresh := make([]bool, len(records))
+			for i, d := range digests {
+				fresh[i] = inserted[string(d)]
+				delete(inserted, string(d)) // a batch can hold two deliveries of one record
+			}
+			return fresh, nil
 		}
-		fresh := make([]bool, len(records))
-		for i, d := range digests {
-			fresh[i] = inserted[string(d)]
-			delete(inserted, string(d)) // a batch can hold two deliveries of one record
-		}
-		return fresh, nil
 	}, nil
 }
 

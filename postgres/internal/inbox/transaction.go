@@ -59,16 +59,11 @@ func (c *call) try(ctx context.Context, indexes []int, fn Func) error {
 		return unavailable("waiting for a connection", err)
 	}
 	defer conn.Release()
-	tx, err := conn.Begin(ctx)
-	if err != nil {
-		return unavailable("beginning a transaction", err)
-	}
+	tx, fresh, err := begin(ctx, conn.Conn(), mark, indexes)
 	defer func() { _ = tx.Rollback(ctx) }() // if it fails, pgx closes the connection
-
-	fresh, err := markFresh(ctx, tx, mark, indexes)
 	if err != nil {
 		dropIfReadOnly(ctx, conn.Conn(), err)
-		return unavailable("inserting the markers", err)
+		return unavailable("beginning a transaction and inserting the markers", err)
 	}
 	if len(fresh) == 0 {
 		return nil
@@ -103,27 +98,35 @@ func (c *call) prepare(ctx context.Context, indexes []int) (mark, error) {
 	return c.inbox.markers.prepare(ctx, records)
 }
 
-// markFresh returns those of the indexes whose records have yet to take effect.
-func markFresh(ctx context.Context, tx pgx.Tx, mark mark, indexes []int) (fresh []int, _ error) {
-	if mark == nil {
-		return indexes, nil
-	}
+// begin starts a transaction and inserts the markers, in one round trip. It returns those of
+// the indexes whose records have yet to take effect. Even with an error, tx must be ended.
+func begin(ctx context.Context, conn *pgx.Conn, mark mark, indexes []int) (tx pgx.Tx, fresh []int, _ error) {
 	idle := idleLimit
 	if deadline, ok := ctx.Deadline(); ok {
 		idle = min(max(idle, time.Until(deadline)+time.Second), 24*24*time.Hour) // the setting has 31 bits
 	}
 	batch := new(pgx.Batch)
-	batch.Queue(setUp, idle.Milliseconds())
-	isFresh, err := mark(ctx, tx, batch)
+	batch.BeginTx(pgx.TxOptions{})
+	var readFreshness freshness
+	if mark != nil {
+		batch.Queue(setUp, idle.Milliseconds())
+		readFreshness = mark(batch)
+	}
+	results := conn.SendBatch(ctx, batch)
+	tx = results.Tx()
+	if err := results.Close(); err != nil || mark == nil {
+		return tx, indexes, err
+	}
+	isFresh, err := readFreshness(ctx, tx)
 	if err != nil {
-		return nil, err
+		return tx, nil, err
 	}
 	for i, index := range indexes {
 		if isFresh[i] {
 			fresh = append(fresh, index)
 		}
 	}
-	return fresh, nil
+	return tx, fresh, nil
 }
 
 // whyNotCommit finds what a handler that returned nil has left wrong.
