@@ -97,8 +97,8 @@ func (t *ticket) Settle(result sched.Result) {
 }
 
 func (q *queueSource) Rescue(ctx context.Context, d *share.Delivery) error {
-	// Nothing shows that such a record is at fault, so it is run rather than dropped.
-	if q.c.cfg.DeadLetter.Topic == "" && errors.Is(d.Reason, share.ErrLastDelivery) {
+	// Only a record's own calls can justify dropping it. The blame for a crash is an inference.
+	if q.c.cfg.DeadLetter.Topic == "" && !errors.Is(d.Reason, share.ErrHeldTooLong) {
 		return d.Reason
 	}
 	r := d.Record

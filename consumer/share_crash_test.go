@@ -16,8 +16,10 @@ import (
 )
 
 // restartUntil replaces the member each time that a record whose key starts with
-// "poison" kills it, until done holds. It returns the number of crashes.
-func (w *world) restartUntil(cfg consumer.Config, j *journal, topic string, job, fuse time.Duration, done func() bool) (crashes int) {
+// "poison" kills it, until done holds. It returns the number of crashes, and the last member.
+func (w *world) restartUntil(cfg consumer.Config, j *journal, topic string, job, fuse time.Duration,
+	done func() bool,
+) (crashes int, survivor *mortal) {
 	for ; crashes <= 30; crashes++ {
 		p := w.startMortal(cfg, func(p *mortal) consumer.Handler {
 			return j.handle(topic, func(ctx context.Context, m message) error {
@@ -43,11 +45,11 @@ func (w *world) restartUntil(cfg consumer.Config, j *journal, topic string, job,
 			return died || done()
 		})
 		if !died {
-			return crashes
+			return crashes, p
 		}
 	}
 	w.t.Fatal("the crashes do not end")
-	return crashes
+	return crashes, nil
 }
 
 // letterKeys has each key once, since a crash may repeat a letter.
@@ -84,13 +86,30 @@ func TestShareRecordsThatEndTheProcessAreTheOnlyDeadLetters(t *testing.T) {
 			culprits := slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return !strings.HasPrefix(key, "poison") })
 			cfg := w.config()
 			cfg.DeadLetter = consumer.DeadLetter{Topic: letters}
-			crashes := w.restartUntil(cfg, j, topic, c.job, c.fuse, func() bool {
+			crashes, _ := w.restartUntil(cfg, j, topic, c.job, c.fuse, func() bool {
 				return j.count() == len(keys)-len(culprits) && len(w.letterKeys(letters)) >= len(culprits)
 			})
 			w.wantLetters(letters, culprits...)
 			t.Logf("%d crashes", crashes)
 		})
 	}
+}
+
+func TestShareRecordThatEndsTheProcessIsNeverDropped(t *testing.T) {
+	w := shareWorld(t, false)
+	topic, letters, j := w.Topic(1), w.Topic(1), w.journal()
+	w.send(topic, 0, "poison")
+	cfg := w.config() // whose Drop fails the test
+	_, survivor := w.restartUntil(cfg, j, topic, 0, 0, func() bool { return w.Log.Count("died twice", "set DeadLetter.Topic") > 0 })
+	w.send(topic, 0, "healthy")
+	j.exactlyOnce(1)
+	survivor.stop()
+
+	cfg.DeadLetter = consumer.DeadLetter{Topic: letters}
+	w.start(cfg, j.handle(topic, nil))
+	testkafka.Eventually(t, "the dead letter", func() bool { return w.Count(letters) > 0 })
+	w.wantLetters(letters, "poison")
+	j.exactlyOnce(1)
 }
 
 func TestShareRecordThatKeepsWaitingDoesNotHoldUpATrial(t *testing.T) {

@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -185,6 +187,32 @@ func TestShareLastMemberLeavesItsRecordsToAnotherClient(t *testing.T) {
 		}
 		got += fetches.NumRecords()
 	}
+}
+
+func TestShareMembersKnowEachOtherWhateverTheirClientIDs(t *testing.T) {
+	w := shareWorld(t, true)
+	topic := w.Topic(1)
+	start := func(opts ...kgo.Opt) *member {
+		cfg := w.config()
+		cfg.DrainTimeout, cfg.Cluster.Options = time.Millisecond, append(slices.Clip(cfg.Cluster.Options), opts...)
+		return w.start(cfg, raw(topic, callOf(time.Hour)))
+	}
+	w.send(topic, 0, "long")
+	first := start(kgo.ClientID("pod-1"))
+	first.holds(1)
+	first.stop() // which releases it, so that the next stop must copy it
+	second := start(kgo.ClientID("pod-2"))
+	second.holds(1)
+	third := start(kgo.ClientID("pod-3"), kgo.Rack("east"))
+	testkafka.Eventually(t, "the third member to join", func() bool {
+		described, _ := w.Admin.DescribeShareGroups(testkafka.Context(t), w.group)
+		return slices.ContainsFunc(described[w.group].Members, func(m kadm.ShareGroupMember) bool { return m.ClientID == "pod-3" })
+	})
+	second.stop()
+	if copies, warnings := second.Status().Copies, w.Log.Count("of another client"); copies != 1 || warnings > 0 {
+		t.Errorf("the stop made %d copies and %d warnings of another client, want 1 and 0", copies, warnings)
+	}
+	third.holds(1)
 }
 
 func TestShareCopiesArriveInAGroupThatStartsAtTheLatest(t *testing.T) {

@@ -11,22 +11,31 @@ import (
 	"github.com/keyweir/keyweir/internal/replay"
 )
 
-// hold takes charge of a fetched record, and returns its delivery if it can run now.
-func (m *Member) hold(rd *reader, r *kgo.Record) *Delivery {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+// holdAll takes charge of fetched records, and returns the deliveries of those that can
+// run now. It runs under the member's lock.
+func (m *Member) holdAll(rd *reader, arrivals []arrival) []*Delivery {
 	if rd.closed {
-		return nil // closing gives it back
+		return nil // closing gives them back
 	}
-	now := time.Now()
+	loans, now := make([]*Delivery, 0, len(arrivals)), time.Now()
+	for _, a := range arrivals {
+		if d := m.hold(rd, a, now); d != nil {
+			loans = append(loans, d)
+		}
+	}
+	return loans
+}
+
+func (m *Member) hold(rd *reader, a arrival, now time.Time) *Delivery {
+	r := a.record
 	h := &held{
-		m: m, reader: rd, lock: r, record: r, intake: m.intakes[r.Topic], fetch: rd.lastFetch.Load(),
+		m: m, reader: rd, lock: r, record: r, intake: m.intakes[r.Topic], fetch: a.fetch,
 		lockTime: r.AcquisitionDeadline().Sub(now), arrived: now, since: now, state: parked,
 	}
 	if earlier := m.held[h.place()]; earlier != nil {
 		m.lockLost(earlier)
 	}
-	m.held[h.place()], rd.unpolled[r] = h, r.Context
+	m.held[h.place()] = h
 	m.inState[parked]++
 	rd.held++
 	h.fetch.held++

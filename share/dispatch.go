@@ -88,7 +88,7 @@ func (m *Member) review() []*Delivery {
 		case h.state != parked && h.state != resting || h.state == parked && slices.Contains(m.trials, h):
 		case h.canCopy(now) && h.isInTheWay(now):
 			h.setAside(ErrSetAside)
-		case h.state == resting || h.intake == nil:
+		case h.state == resting, h.intake == nil, h.stage >= guilty && h.unrescued:
 		case h.givenUp() != nil:
 			h.rescue(h.givenUp())
 		case h.due.After(now), h.onLastDelivery() && h.hopesForCopy():

@@ -3,11 +3,7 @@ package share
 import (
 	"context"
 	"math/rand/v2"
-	"slices"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 // The group's own topic has a reader of its own, which joins the group as one more
@@ -83,30 +79,6 @@ func (m *Member) dropCopyReader() {
 	}
 	m.mu.Unlock()
 	rd.close()
-}
-
-// census counts the group's members by kind.
-type census struct {
-	ours    int // with this member's client ID, itself included; no readers of copies
-	readers int // of copies
-	others  int // such as Java's
-}
-
-// takeCensus counts no one if the brokers do not answer.
-func (m *Member) takeCensus(ctx context.Context) (c census) {
-	cl := m.own.cl.Load()
-	described, _ := kadm.NewClient(cl).DescribeShareGroups(ctx, m.opts.Group)
-	for _, member := range described[m.opts.Group].Members {
-		switch {
-		case slices.Contains(member.SubscribedTopicNames, m.opts.GroupTopic):
-			c.readers++
-		case member.ClientID == cl.OptValue(kgo.ClientID):
-			c.ours++
-		default:
-			c.others++
-		}
-	}
-	return c
 }
 
 // groupHasRoom keeps readers of copies to about half of a large group's free places.

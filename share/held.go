@@ -18,7 +18,7 @@ import (
 //	any      -> copying   it is set aside
 //	copying  -> parked    the copy could not be written
 //	parked   -> rescuing  it is given up
-//	rescuing -> parked    the Work would rather run it
+//	rescuing -> parked    the Work has no safe place for it
 //	any      -> ended     it is accepted or released, or its lock is lost
 type state uint8
 
@@ -56,7 +56,7 @@ type held struct {
 	tooLarge  bool      // for the group's own topic
 	nextCopy  time.Time // after a failed write
 	urgent    bool      // it counts in Member.urgent
-	unrescued bool      // it is on its last delivery, and the Work would rather run it
+	unrescued bool      // Work.Rescue has no safe place for it
 	rescueErr error     // the last from Work.Rescue
 
 	renewing time.Time     // its deadline when the renewal under way was asked for

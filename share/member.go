@@ -23,9 +23,6 @@ import (
 // between fetches, and the partition's window cannot move until they arrive.
 const fetchWait, maxFetchWait = 25 * time.Millisecond, time.Second
 
-// mostPerFetch is the most records that a member asks of a broker at a time.
-const mostPerFetch = 500
-
 // Member is one member of a share group.
 type Member struct {
 	opts                                Options
@@ -43,6 +40,7 @@ type Member struct {
 	work             Work
 	fetchWait        time.Duration
 	clientLog        kgo.Logger
+	rack             string // the user's
 	brokers          int
 	partitions       int
 	startCapacity    int

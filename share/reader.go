@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -35,12 +36,19 @@ type fetch struct {
 	held  int
 }
 
+// arrival is a record that franz-go has buffered.
+type arrival struct {
+	record  *kgo.Record
+	context context.Context // the record's own
+	fetch   *fetch
+}
+
 // reader is one membership of the group: for the member's topics, or for its copies.
 type reader struct {
 	m              *Member
 	ofCopies       bool
+	perFetch       int64 // records that it asks of a broker at a time
 	cl             *kgo.Client
-	ready          chan struct{} // closed once cl is set
 	flush, pollNow chan struct{} // signals
 	endLoops       context.CancelFunc
 	endClient      context.CancelFunc
@@ -49,34 +57,36 @@ type reader struct {
 	lastFetch      atomic.Pointer[fetch]
 	sessions       sessions
 
+	arrivalsMu sync.Mutex // guards the next two, and is taken after Member.mu
+	unpolled   []arrival
+	taken      int // how many of them the member has taken charge of
+
 	unbufferedMu sync.Mutex // guards unbuffered
 	unbuffered   []*kgo.Record
 
 	// Guarded by Member.mu.
-	unpolled map[*kgo.Record]context.Context // with their own contexts
-	held     int
-	pinned   int64
-	full     bool
-	paused   bool
-	closed   bool
+	held   int
+	pinned int64
+	full   bool
+	paused bool
+	closed bool
 }
 
 // openReader joins the group. It runs under the member's lock.
 func (m *Member) openReader(ofCopies bool) (*reader, error) {
-	rd := &reader{
-		m: m, ofCopies: ofCopies, unpolled: map[*kgo.Record]context.Context{},
-		ready: make(chan struct{}), flush: make(chan struct{}, 1), pollNow: make(chan struct{}, 1),
-	}
+	rd := &reader{m: m, ofCopies: ofCopies, flush: make(chan struct{}, 1), pollNow: make(chan struct{}, 1)}
 	topics, partitions := m.opts.Topics, m.partitions
 	if ofCopies {
 		topics, partitions = []string{m.opts.GroupTopic}, 1
 	}
 	records, bytes := fetchSize(m.startCapacity, m.brokers, partitions, m.opts.BufferBytes)
+	rd.perFetch = int64(records)
 	clientCtx, endClient := context.WithCancel(context.Background())
 	cl, err := client.New(m.opts.Cluster, []kgo.Opt{kgo.FetchMaxWait(fetchWait)},
 		kgo.WithContext(clientCtx),
 		kgo.ShareGroup(m.opts.Group),
 		kgo.ConsumeTopics(topics...),
+		kgo.Rack(m.rack+rackSuffix),
 		kgo.ShareMaxRecords(records),
 		kgo.ShareMaxRecordsStrict(),
 		kgo.MaxConcurrentFetches(1<<10), // or one broker's empty long poll holds up the others
@@ -95,26 +105,9 @@ func (m *Member) openReader(ofCopies bool) (*reader, error) {
 	}
 	ctx, endLoops := context.WithCancel(context.Background())
 	rd.cl, rd.endClient, rd.endLoops = cl, endClient, endLoops
-	close(rd.ready)
 	rd.loops.Go(func() { rd.pollWhenAsked(ctx) })
 	rd.loops.Go(func() { rd.flushWhenAsked(ctx) })
 	return rd, nil
-}
-
-// fetchSize returns how much to ask of each broker at a time.
-func fetchSize(capacity, brokers, partitions int, buffer int64) (records, bytes int32) {
-	// franz-go's defaults let two members of twelve take every record. Each
-	// broker's fetch can overshoot the capacity, so each asks for a part of it.
-	n := max(1, capacity/min(2*brokers, 4))
-	// A fetch costs the broker time for each partition, so many need larger fetches.
-	// That keeps nothing from other members, since Kafka then gives each its own.
-	perBroker := partitions / brokers
-	if partitions > groupSize {
-		n = max(n, min(perBroker/2, 4*capacity))
-	}
-	// The broker divides the bytes evenly, and skips a partition whose next batch is over its part.
-	size := max(min(buffer/8, 32<<20), min(int64(perBroker)<<15, buffer, 64<<20))
-	return int32(min(n, mostPerFetch)), int32(size)
 }
 
 // close leaves the group, within two seconds.
@@ -143,12 +136,15 @@ func (rd *reader) OnBrokerE2E(broker kgo.BrokerMetadata, key int16, e2e kgo.Brok
 	}
 }
 
+// OnFetchRecordBuffered does little, since the next fetch waits for it.
 func (rd *reader) OnFetchRecordBuffered(r *kgo.Record) {
-	<-rd.ready
-	if d := rd.m.hold(rd, r); d != nil {
-		rd.m.work.Add(d)
+	rd.arrivalsMu.Lock()
+	rd.unpolled = append(rd.unpolled, arrival{r, r.Context, rd.lastFetch.Load()})
+	first := len(rd.unpolled) == rd.taken+1
+	rd.arrivalsMu.Unlock()
+	if first {
+		lifecycle.Signal(rd.pollNow)
 	}
-	lifecycle.Signal(rd.pollNow)
 }
 
 // OnFetchRecordUnbuffered runs inside a poll, and so under the member's lock.
@@ -165,54 +161,98 @@ func (rd *reader) pollWhenAsked(ctx context.Context) {
 			return
 		case <-rd.pollNow:
 		}
-		// A fetch can be polled only a moment after its last record's hook.
-		for tries := 0; rd.poll() && tries < 20; tries++ {
-			if runtime.Gosched(); tries >= 10 {
-				time.Sleep(time.Millisecond)
-			}
+		// franz-go does not say when a fetch's last record has passed the hook,
+		// and the fetch can be polled only a moment after that.
+		briefly(rd.isArriving)
+		briefly(rd.receive)
+	}
+}
+
+// briefly calls again until it returns false, for up to 10 ms. It only yields at first,
+// since even the shortest sleep takes about a millisecond.
+func briefly(again func() bool) {
+	for began := time.Now(); again() && time.Since(began) < 10*time.Millisecond; {
+		if time.Since(began) < time.Millisecond {
+			runtime.Gosched()
+		} else {
+			time.Sleep(time.Millisecond)
 		}
 	}
 }
 
-// poll lets the next fetches go if there is room, and reports whether one is
-// still to be let go.
-func (rd *reader) poll() (again bool) {
+// isArriving reports whether a fetch is in the middle of its hooks.
+func (rd *reader) isArriving() bool {
+	rd.arrivalsMu.Lock()
+	defer rd.arrivalsMu.Unlock()
+	return int64(len(rd.unpolled)) > rd.cl.BufferedFetchRecords()
+}
+
+// receive takes charge of what has arrived, lets the next fetches go if there is room,
+// and then feeds the Work. It reports whether a fetch is still to be let go.
+func (rd *reader) receive() (again bool) {
 	m := rd.m
 	m.mu.Lock()
-	if rd.full && len(rd.unpolled) > 0 || rd.closed || m.stopping() {
-		m.mu.Unlock()
-		return false
+	rd.arrivalsMu.Lock()
+	loans := m.holdAll(rd, rd.unpolled[rd.taken:])
+	var failures []kgo.FetchError
+	var err error
+	if !rd.closed && !m.stopping() && (!rd.full || len(rd.unpolled) == 0) {
+		failures, err = rd.poll()
+		again = err == nil && len(rd.unpolled) > 0
 	}
+	rd.taken = len(rd.unpolled)
+	rd.arrivalsMu.Unlock()
+	m.mu.Unlock()
+
+	if err != nil {
+		m.run.Fail(err)
+	}
+	for _, failure := range failures {
+		rd.fetchFailed(failure)
+	}
+	runtime.Gosched() // so that the next fetch leaves before calls take up the processors
+	for _, d := range loans {
+		m.work.Add(d)
+	}
+	return again
+}
+
+// poll runs under both locks, so that no record is acknowledged while its context
+// is hidden, and none arrives whose context is not.
+func (rd *reader) poll() ([]kgo.FetchError, error) {
 	hidden := true
-	for r := range rd.unpolled {
-		r.Context = context.Background()
-		hidden = hidden && r.DeliveryCount() == 0
+	for _, a := range rd.unpolled {
+		a.record.Context = context.Background()
+		hidden = hidden && a.record.DeliveryCount() == 0
 	}
 	var fetches kgo.Fetches
 	if hidden {
 		fetches = rd.cl.PollFetches(nil) //nolint:staticcheck // A nil context is how franz-go polls without waiting.
 	}
-	for r, original := range rd.unpolled {
-		r.Context = original
+	for _, a := range rd.unpolled {
+		a.record.Context = a.context
 	}
-	rd.unbufferedMu.Lock()
-	for _, r := range rd.unbuffered {
-		delete(rd.unpolled, r)
-	}
-	rd.unbuffered = nil
-	rd.unbufferedMu.Unlock()
-	again = len(rd.unpolled) > 0
-	m.mu.Unlock()
-
 	if !hidden {
-		m.run.Fail(errors.New("this version of franz-go would accept share records before they are handled: " +
-			"use the one in keyweir's go.mod, or upgrade keyweir"))
-		return false
+		return nil, errors.New("this version of franz-go would accept share records before they are handled: " +
+			"use the one in keyweir's go.mod, or upgrade keyweir")
 	}
-	for _, e := range fetches.Errors() {
-		rd.fetchFailed(e)
+	rd.forgetPolled()
+	return fetches.Errors(), nil
+}
+
+func (rd *reader) forgetPolled() {
+	rd.unbufferedMu.Lock()
+	defer rd.unbufferedMu.Unlock()
+	if len(rd.unbuffered) == len(rd.unpolled) {
+		rd.unpolled = slices.Delete(rd.unpolled, 0, len(rd.unpolled))
+	} else { // another broker's fetch is on its way
+		polled := make(map[*kgo.Record]bool, len(rd.unbuffered))
+		for _, r := range rd.unbuffered {
+			polled[r] = true
+		}
+		rd.unpolled = slices.DeleteFunc(rd.unpolled, func(a arrival) bool { return polled[a.record] })
 	}
-	return again
+	rd.unbuffered = slices.Delete(rd.unbuffered, 0, len(rd.unbuffered))
 }
 
 func (rd *reader) flushWhenAsked(life context.Context) {

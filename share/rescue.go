@@ -35,7 +35,7 @@ func (h *held) rescue(reason error) {
 		waits := backoff.NewExponentialBackOff(backoff.WithMaxInterval(10*time.Second), backoff.WithMaxElapsedTime(0))
 		err := backoff.Retry(func() error {
 			err := m.work.Rescue(ctx, d)
-			if errors.Is(err, ErrLastDelivery) && errors.Is(reason, ErrLastDelivery) {
+			if declines(err, reason) {
 				return backoff.Permanent(err)
 			}
 			d.change(func(h *held) { h.rescueErr = err })
@@ -45,14 +45,30 @@ func (h *held) rescue(reason error) {
 			switch {
 			case err == nil:
 				h.end(kgo.AckAccept, context.Canceled)
-			case errors.Is(err, ErrLastDelivery):
-				r := h.record
-				m.log.Warn("a record is on its last delivery: if that ends unfinished, the broker will not deliver it again",
-					"topic", r.Topic, "partition", r.Partition, "offset", r.Offset)
-				h.takeBack(err)
-				h.unrescued, h.stage = true, max(h.stage, amongOthers)
-				h.become(parked)
+			case declines(err, reason):
+				h.keepUnrescued(reason)
 			}
 		})
 	}()
+}
+
+// declines reports whether Work.Rescue has answered that it has no safe place for the record.
+func declines(err, reason error) bool {
+	return errors.Is(err, reason) && !errors.Is(reason, ErrHeldTooLong)
+}
+
+// keepUnrescued takes the record back. The dispatcher then runs one that is on its last
+// delivery, and leaves one that ends the process to wait as any other copy does.
+func (h *held) keepUnrescued(reason error) {
+	r := h.record
+	log := h.m.log.With("topic", r.Topic, "partition", r.Partition, "offset", r.Offset)
+	if h.stage >= guilty {
+		log.Error("the process died twice with only this record running, so it waits in the group's own topic and is not run: " +
+			"set DeadLetter.Topic to move it there")
+	} else {
+		log.Warn("a record is on its last delivery: if that ends unfinished, the broker will not deliver it again")
+	}
+	h.takeBack(reason)
+	h.unrescued, h.stage = true, max(h.stage, amongOthers)
+	h.become(parked)
 }

@@ -35,6 +35,7 @@ func (m *Member) prepare(ctx context.Context) error {
 			m.fetchWait, maxFetchWait)
 	}
 	m.clientLog, _ = admin.OptValue(kgo.WithLogger).(kgo.Logger)
+	m.rack, _ = admin.OptValue(kgo.Rack).(string)
 	topics, err := client.Check(ctx, admin, m.opts.Topics...)
 	if err != nil {
 		return err

@@ -26,7 +26,10 @@ type partition struct {
 	index int32
 }
 
-func (m *Member) stopAtUnreadable(p partition, cause error) {
+// leastSalvaged is how many records behind a corrupt batch are copied, unless a fetch has more.
+const leastSalvaged = 500
+
+func (m *Member) stopAtUnreadable(p partition, perFetch int64, cause error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.stopping() {
@@ -37,7 +40,7 @@ func (m *Member) stopAtUnreadable(p partition, cause error) {
 		"move the group past it with kafka-share-groups.sh --reset-offsets before restarting: %w", p.topic, p.index, cause))
 	m.applyFlow()
 	go func() { // the stop waits for it
-		if err := m.salvage(m.run.CleanupEnd, p); err != nil {
+		if err := m.salvage(m.run.CleanupEnd, p, max(leastSalvaged, perFetch)); err != nil {
 			m.run.Fail(err)
 		}
 		m.mu.Lock()
@@ -49,7 +52,7 @@ func (m *Member) stopAtUnreadable(p partition, cause error) {
 
 // salvage returns an error that names the corrupt batch. It returns nil if the log
 // is sound, since the fault is then this member's and another can read the records.
-func (m *Member) salvage(ctx context.Context, p partition) error {
+func (m *Member) salvage(ctx context.Context, p partition, behind int64) error {
 	log, err := m.openLog(ctx, p)
 	var bad *kmsg.RecordBatch
 	if err == nil {
@@ -67,13 +70,13 @@ func (m *Member) salvage(ctx context.Context, p partition) error {
 		"topic", p.topic, "partition", p.index, "first_offset", first, "last_offset", last)
 	named := fmt.Errorf("the corrupt batch has the offsets %d to %d", first, last)
 
-	for next := last + 1; next <= last+mostPerFetch; {
+	for next := last + 1; next <= last+behind; {
 		data, err := log.fetch(ctx, next)
 		if err != nil {
 			return errors.Join(named, fmt.Errorf("reading the records behind it, from offset %d: %w", next, err))
 		}
 		read, after := log.decode(data, next)
-		if !m.copyUnheld(read.Records, last+mostPerFetch) || after <= next {
+		if !m.copyUnheld(read.Records, last+behind) || after <= next {
 			break
 		}
 		next = after

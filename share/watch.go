@@ -86,7 +86,7 @@ func (rd *reader) fetchFailed(e kgo.FetchError) {
 		m.run.Fail(fmt.Errorf("group %q is full: run fewer members with more Concurrency, or raise group.share.max.size: %w",
 			m.opts.Group, err))
 	case isDecodeError(e):
-		m.stopAtUnreadable(partition{e.Topic, e.Partition}, err)
+		m.stopAtUnreadable(partition{e.Topic, e.Partition}, rd.perFetch, err)
 	default:
 		m.fetchLog.Do(func() {
 			m.log.Error("cannot fetch; trying again", "topic", e.Topic, "partition", e.Partition, "error", err)

@@ -13,8 +13,12 @@ type Work interface {
 
 	// Rescue puts a record that gets no further call somewhere safe; the delivery's
 	// Reason says why. It is called until it returns nil, and then the record is
-	// accepted. If the reason is [ErrLastDelivery] the record may be healthy, and a
-	// Work with no safe place can return that error to be given the record to run.
+	// accepted.
+	//
+	// If the reason is [ErrLastDelivery] or [ErrEndsProcess] the record may be healthy,
+	// and a Work with no safe place can return the reason. In the first case it is given
+	// the record to run. In the second the record waits in the group's own topic, and
+	// each member that fetches it calls Rescue again.
 	Rescue(ctx context.Context, d *Delivery) error
 
 	// Drain starts nothing more and waits for what is running. When ctx ends it
