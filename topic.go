@@ -10,7 +10,8 @@ import (
 
 // Topic describes a Kafka topic whose records are about an entity with IDs of
 // type K and have values of type V. It is an immutable value, usually declared
-// once at package level and shared by producers and consumers.
+// once at package level and shared by producers and consumers. Values are JSON
+// unless [Topic.WithCodec] says otherwise. Declaring a topic does not create it.
 type Topic[K, V any] struct {
 	name        string
 	entity      keying.Entity[K]

@@ -22,7 +22,8 @@ const (
 var imports = []string{
 	"context", "errors", "fmt", "log", "net/http", "os", "os/signal", "regexp", "syscall", "testing", "time", "crypto/tls",
 	"github.com/twmb/franz-go/pkg/kgo", "github.com/twmb/franz-go/pkg/sasl/scram", "golang.org/x/time/rate",
-	"github.com/twmb/franz-go/pkg/sasl/oauth", "github.com/twmb/franz-go/pkg/sr",
+	"github.com/twmb/franz-go/pkg/sasl/oauth", "github.com/twmb/franz-go/pkg/sr", "github.com/twmb/franz-go/pkg/kadm",
+	"golang.org/x/sync/errgroup",
 	module, module + "/consumer", module + "/keying", module + "/keyweirtest", module + "/producer", module + "/rebalance", module + "/share", module + "/table", module + "/statuspage",
 	module + "/debezium",
 	module + "/postgres", "github.com/jackc/pgx/v5", "github.com/jackc/pgx/v5/pgxpool",

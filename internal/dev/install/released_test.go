@@ -22,7 +22,7 @@ func TestExamplesOfTheFirstVersionStillPass(t *testing.T) {
 	user := shell{t, t.TempDir(), []string{"GOPROXY=off", "GOWORK=off"}}
 	for name := range strings.FieldsSeq(repo.run("git", "ls-tree", "-r", "--name-only", firstVersion)) {
 		isExample, _ := filepath.Match("example*_test.go", filepath.Base(name))
-		if isExample || strings.HasPrefix(name, "examples/quickstart/") {
+		if isExample || name == "keyweirtest/fixture_test.go" || strings.HasPrefix(name, "examples/quickstart/") {
 			write(t, filepath.Join(user.dir, name), []byte(repo.run("git", "show", firstVersion+":"+name)))
 		}
 	}
