@@ -44,7 +44,7 @@ func delayFirst(cfg *consumer.Config, key kmsg.Key) *lateRequest {
 // arrive returns once the broker has answered the request.
 func (l *lateRequest) arrive(t *testing.T) {
 	c := await(t, "a request to delay", l.held)
-	defer c.Conn.Close()
+	defer func() { _ = c.Conn.Close() }()
 	if _, err := c.Conn.Write(*c.request.Load()); err != nil {
 		t.Fatal(err)
 	}

@@ -50,14 +50,15 @@ func newGroupSource(c *Consumer) (source, error) {
 	if err != nil {
 		return nil, err
 	}
-	round := cfg.Concurrency
+	watch := crash.Config{Commit: member.Commit, SetAlone: c.engine.SetAlone, Round: cfg.Concurrency, Log: c.log}
 	var transactions *output.Transactions
 	if cfg.ExactlyOnce {
-		round, transactions = 8*round, output.NewTransactions(c.outputs, cfg.Group) // a transaction takes several round trips
+		transactions = output.NewTransactions(c.outputs, cfg.Group)
+		watch.Round, watch.MostTurns = 8*cfg.Concurrency, 4 // a transaction takes several round trips
 	}
 	g := &groupSource{
 		c: c, member: member, sweeper: fetch.Sweeper{Log: c.log, Group: cfg.Group, Budget: cfg.BufferBytes / 8},
-		crashes:      crash.New(crash.Config{Commit: member.Commit, SetAlone: c.engine.SetAlone, Round: round, Log: c.log}),
+		crashes:      crash.New(watch),
 		transactions: transactions, rebalances: rebalances,
 	}
 	c.engine.Gate = g

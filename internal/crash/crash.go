@@ -47,6 +47,8 @@ const (
 	// network faults look like two crashes, and must not hold a healthy member for minutes.
 	// A real culprit keeps crashing, so the time grows until it is reached.
 	commitTimePerCrash = 5 * time.Second
+	// turnLength is how much of a call's time uses up one suspect's turn; see [Config.MostTurns].
+	turnLength = 100 * time.Millisecond
 	// patience is how long a record that has been alone in a crash waits for another
 	// record to show that the process can survive a call at all.
 	patience = 2 * time.Second
@@ -63,7 +65,11 @@ type Config struct {
 	SetAlone func(bool)
 	// Round is how many records may start between two commits, in mode closely.
 	Round int
-	Log   *slog.Logger
+	// MostTurns is how many suspects one slow call may count as, if Round is several times the
+	// concurrency. Slow calls cannot fill such a round between two periodic commits, so there are
+	// fewer real suspects, and running a whole round of them alone would take minutes.
+	MostTurns int
+	Log       *slog.Logger
 }
 
 // Watch gates one member's calls.
@@ -341,7 +347,9 @@ func (w *Watch) enterAlone(ctx context.Context, name sched.Name, offset int64, u
 		w.running, w.isAlone, p.alone = w.running-1, false, 0
 		return nil, false
 	}
+	began := time.Now()
 	return func() {
+		turns := max(1, min(int(time.Since(began)/turnLength), w.cfg.MostTurns))
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		p.alone, p.deaths = 0, slices.DeleteFunc(p.deaths, func(death int64) bool { return death == offset })
@@ -349,7 +357,7 @@ func (w *Watch) enterAlone(ctx context.Context, name sched.Name, offset int64, u
 		commit()
 		w.running, w.isAlone, w.survived = w.running-1, false, true
 		if untried { // retries must not use up the suspects' turns
-			w.suspects--
+			w.suspects -= int64(turns)
 			w.until = time.Now().Add(watchFor)
 		}
 		w.advance()

@@ -4,6 +4,8 @@ import (
 	"context"
 	"log/slog"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/keyweir/keyweir/internal/sched"
 )
@@ -28,5 +30,29 @@ func TestRecordsRunInParallelOnceTheLastCrashIsExplained(t *testing.T) {
 		if after := w.OneAtATime(); !before || after != c.wantAlone {
 			t.Errorf("%s: one at a time is %t before the culprit and %t after it, want true and %t", what, before, after, c.wantAlone)
 		}
+	}
+}
+
+func TestFewerRecordsRunAloneIfCallsAreSlow(t *testing.T) {
+	for callTakes, want := range map[time.Duration]int64{time.Millisecond: 512, 250 * time.Millisecond: 256, time.Minute: 128} {
+		synctest.Test(t, func(t *testing.T) {
+			w := New(Config{
+				Commit: func(context.Context) error { return nil }, SetAlone: func(bool) {},
+				Round: 512, MostTurns: 4, Log: slog.New(slog.DiscardHandler),
+			})
+			name := sched.Name{Topic: "t"}
+			w.Open(name, (&evidence{running: true, crashes: 1}).encode())
+			var ran int64
+			for ; w.OneAtATime() && ran < 10_000; ran++ {
+				w.mu.Lock()
+				leave, _ := w.enterAlone(t.Context(), name, ran, true)
+				w.mu.Unlock()
+				time.Sleep(callTakes)
+				leave()
+			}
+			if ran != want {
+				t.Errorf("with calls of %v, %d records ran alone, want %d", callTakes, ran, want)
+			}
+		})
 	}
 }
