@@ -3,10 +3,10 @@ package keyweir
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"reflect"
 
+	"github.com/keyweir/keyweir/internal/fastjson"
 	"github.com/keyweir/keyweir/internal/jsonread"
 )
 
@@ -34,21 +34,22 @@ var (
 )
 
 // JSON returns the default codec, which gives the bytes, values and errors of
-// [encoding/json]. Decoding ignores unknown fields and a byte-order mark. It is about four
-// times as fast as encoding/json, unless V holds a float32, a [json.Number], a map whose
-// keys are not strings, a field tagged ",string", or a type with its own way of decoding
-// other than time.Time, uuid.UUID and [json.RawMessage].
+// [encoding/json]. Decoding ignores unknown fields and a byte-order mark.
 //
 // It takes a value out of Kafka Connect's envelope, {"schema":…,"payload":…},
 // unless V holds the envelope itself: a map, any, or a struct for those members.
 // It refuses two things that would otherwise become a zero V: null, unless V can
 // be nil, and a Debezium change event, if V is only the row.
+//
+// It is faster than encoding/json, unless V holds a float32, a json.Number, a map whose
+// keys are not strings, a field tagged ",string", or a type with JSON or text methods
+// other than time.Time, uuid.UUID and json.RawMessage.
 func JSON[V any]() Codec[V] { return jsonCodec[V]{} }
 
 type jsonCodec[V any] struct{}
 
 func (jsonCodec[V]) Encode(_ context.Context, value V, headers Headers) ([]byte, Headers, error) {
-	data, err := json.Marshal(value)
+	data, err := fastjson.Marshal(value)
 	return data, headers, err
 }
 

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/keyweir/keyweir/internal/fastjson"
 )
 
 // Value decodes a record's value. Unknown and missing fields are allowed, since
@@ -39,7 +41,7 @@ func Value[V any](data []byte) (V, error) {
 
 func bareValue[V any](data []byte) (V, error) {
 	var value, none V
-	err := unmarshal(data, &value)
+	err := fastjson.Unmarshal(data, &value)
 	switch {
 	case startsWith(data, `"before"`, `"after"`) && missedRow(value, data):
 		return none, ShapeError(fmt.Sprintf("the JSON is a Debezium change event, and not a row: read it as debezium.Change[%T]", none))

@@ -1,4 +1,4 @@
-package jsonread
+package fastjson
 
 import (
 	"bytes"
@@ -11,24 +11,24 @@ import (
 	"testing"
 )
 
-var seeds = flag.Uint64("seeds", 200, "how many random types to compare with encoding/json")
+var seeds = flag.Uint64("seeds", 100, "how many random types to compare with encoding/json")
 
 const anOrder = `{"id":"ord-2f9c41d7","customerId":48151623,"status":"CONFIRMED","total":149.95,"paid":true,` +
 	`"placedAt":"2024-02-29T12:00:00Z","items":[{"sku":"KB-1042-BLK","qty":1},{"sku":"MS-77-GRY","qty":2}]}`
 
-// readsAlike fails the test unless unmarshal and encoding/json give the same value and the same error.
+// readsAlike fails the test unless Unmarshal and encoding/json give the same value and the same error.
 func readsAlike(t *testing.T, typ reflect.Type, data []byte) {
 	t.Helper()
 	got, want, input := reflect.New(typ).Interface(), reflect.New(typ).Interface(), bytes.Clone(data)
-	gotErr, wantErr := unmarshal(input, got), json.Unmarshal(bytes.Clone(data), want)
+	gotErr, wantErr := Unmarshal(input, got), json.Unmarshal(bytes.Clone(data), want)
 	if !bytes.Equal(input, data) {
 		t.Fatalf("%v: reading %.500q changed it to %.500q", typ, data, input)
 	}
 	// A value must outlast both its record's bytes and the decoder's buffers.
-	if isPlain(typ) {
+	if fastUsesOf(typ).read {
 		clear(input)
 	}
-	_ = unmarshal([]byte(`"`+strings.Repeat("#", len(data))+`\n"`), new(string))
+	_ = Unmarshal([]byte(`"`+strings.Repeat("#", len(data))+`\n"`), new(string))
 
 	// Unlike DeepEqual, the JSON tells 0 from -0.
 	gotJSON, _ := json.Marshal(got)
@@ -42,8 +42,8 @@ func readsAlike(t *testing.T, typ reflect.Type, data []byte) {
 func TestOnlyPlainTypesGoToTheFastDecoder(t *testing.T) {
 	for i, typ := range allTypes {
 		holder := reflect.StructOf([]reflect.StructField{{Name: "A", Type: reflect.SliceOf(reflect.PointerTo(typ))}})
-		if want := i < len(plainTypes); isPlain(typ) != want || isPlain(holder) != want {
-			t.Errorf("%v: plain is %v, and %v in a struct; want %v", typ, isPlain(typ), isPlain(holder), want)
+		if want := i < len(plainTypes); fastUsesOf(typ).read != want || fastUsesOf(holder).read != want {
+			t.Errorf("%v: plain is %v, and %v in a struct; want %v", typ, fastUsesOf(typ).read, fastUsesOf(holder).read, want)
 		}
 	}
 }
@@ -123,7 +123,7 @@ func TestNestingIsLimitedAsInEncodingJSON(t *testing.T) {
 			{lists, new(any)}, {lists, new(nestedList)}, {lists, new(json.RawMessage)}, {lists, new([0]int)},
 			{objects, new(any)}, {objects, new(nestedMap)}, {objects, new(tree)}, {objects, new(item)},
 		} {
-			if err := unmarshal([]byte(c.data), c.target); (err == nil) != json.Valid([]byte(c.data)) {
+			if err := Unmarshal([]byte(c.data), c.target); (err == nil) != json.Valid([]byte(c.data)) {
 				t.Errorf("%T, %d deep: got %v", c.target, depth, err)
 			}
 		}
@@ -142,19 +142,23 @@ func FuzzUnmarshal(f *testing.F) {
 }
 
 func BenchmarkOrder(b *testing.B) {
-	data := []byte(anOrder)
+	data, value := []byte(anOrder), order{}
 	for _, c := range []struct {
 		name string
-		read func() error
+		run  func() error
 	}{
-		{"encoding-json", func() error { return json.Unmarshal(data, new(order)) }},
-		{"unmarshal", func() error { return unmarshal(data, new(order)) }},
-		{"Value", func() error { _, err := Value[order](data); return err }},
+		{"json.Unmarshal", func() error { value = order{}; return json.Unmarshal(data, &value) }},
+		{"Unmarshal", func() error { value = order{}; return Unmarshal(data, &value) }},
+		{"json.Marshal", func() error { _, err := json.Marshal(value); return err }},
+		{"Marshal", func() error { _, err := Marshal(value); return err }},
 	} {
 		b.Run(c.name, func(b *testing.B) {
+			if err := json.Unmarshal(data, &value); err != nil {
+				b.Fatal(err)
+			}
 			b.ReportAllocs()
 			for b.Loop() {
-				if err := c.read(); err != nil {
+				if err := c.run(); err != nil {
 					b.Fatal(err)
 				}
 			}

@@ -1,4 +1,4 @@
-package jsonread
+package fastjson
 
 import (
 	"encoding/json"
@@ -14,7 +14,7 @@ import (
 	"github.com/google/uuid"
 )
 
-// The inputs that unmarshal is compared on: JSON that mostly suits a type, with hard cases and damage mixed in.
+// The inputs that Unmarshal is compared on: JSON that mostly suits a type, with hard cases and damage mixed in.
 
 var (
 	hardNumbers = strings.Fields(`0 -0 -0.0 1 -1 1.0 1e2 1E+2 1e-2 0e0 127 128 -128 -129 255 256 32767 32768 -32769 65535 65536
@@ -78,7 +78,7 @@ func randomJSON(r *rand.Rand, t reflect.Type, depth int) string {
 		return `"` + pick(r, hardUUIDs) + `"`
 	case t == reflect.TypeFor[json.Number]():
 		return pick(r, []string{randomFloat(r), `"` + randomFloat(r) + `"`, `"` + pick(r, hardStrings) + `"`})
-	case t.Kind() == reflect.Interface || hasDecodingMethod(t):
+	case t.Kind() == reflect.Interface || hasJSONMethod(t):
 		return randomJSON(r, pick(r, typesOf("", 0.0, false, []any{}, map[string]any{}, Left{})), depth)
 	case t.Kind() == reflect.Slice && t.Elem().Kind() == reflect.Uint8 && r.IntN(3) > 0:
 		return `"` + pick(r, hardStrings) + `"`
@@ -133,7 +133,11 @@ func randomMember(r *rand.Rand, t reflect.Type, i, depth int) string {
 	}
 	f := t.Field(i)
 	name, options, _ := strings.Cut(f.Tag.Get("json"), ",")
-	if inner := pointee(f.Type); f.Anonymous && inner.Kind() == reflect.Struct && r.IntN(4) > 0 {
+	inner := f.Type
+	if inner.Kind() == reflect.Pointer {
+		inner = inner.Elem()
+	}
+	if f.Anonymous && inner.Kind() == reflect.Struct && r.IntN(4) > 0 {
 		return randomMember(r, inner, r.IntN(inner.NumField()+1), depth)
 	}
 	if name == "" || r.IntN(10) == 0 {

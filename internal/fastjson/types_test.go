@@ -1,4 +1,4 @@
-package jsonread
+package fastjson
 
 import (
 	"context"
@@ -14,7 +14,7 @@ import (
 	"github.com/google/uuid"
 )
 
-// The types that unmarshal is compared on: some written out, and any number made at random.
+// The types that Marshal and Unmarshal are compared on: some written out, and any number made at random.
 
 type (
 	order struct {
@@ -36,6 +36,12 @@ type (
 		Children []tree
 		ByName   map[string]*tree
 		Leaf     any
+	}
+	chain struct {
+		Name  string           `json:",omitempty"`
+		Links []*chain         `json:",omitempty"`
+		Named map[string]chain `json:",omitzero"`
+		Next  *chain
 	}
 	label       string
 	octet       byte
@@ -78,6 +84,9 @@ type (
 	keepsJSON struct{ Kept []byte }
 	keepsText struct{ Kept []byte }
 	textKey   string
+	// These decide how they are written, or whether.
+	writesItself struct{ A int }
+	oddIsZero    int
 	// takesContext has a method that only go-json would call.
 	takesContext struct{ A int }
 )
@@ -104,6 +113,19 @@ func (c *takesContext) UnmarshalJSON(context.Context, []byte) error { //nolint:g
 	return nil
 }
 
+func (*writesItself) MarshalJSON() ([]byte, error) { return []byte(` "<a>" `), nil }
+
+func (n oddIsZero) IsZero() bool { return n%2 != 0 }
+
+// wideStruct has more fields than go-json tracks in one word.
+func wideStruct() reflect.Type {
+	fields := make([]reflect.StructField, 70)
+	for i := range fields {
+		fields[i] = reflect.StructField{Name: fmt.Sprint("F", i), Type: typesOf("", int64(0), []bool{})[i/6%3]}
+	}
+	return reflect.StructOf(fields)
+}
+
 func typesOf(values ...any) (types []reflect.Type) {
 	for _, v := range values {
 		types = append(types, reflect.TypeOf(v))
@@ -116,13 +138,14 @@ var (
 		false, "", label(""), 0, int8(0), int16(0), int32(0), int64(0), uint(0), uint8(0), uint16(0), uint32(0), uint64(0),
 		0.0, time.Duration(0), []byte{}, blob{}, []octet{}, [3]byte{}, [0]int{}, struct{}{}, map[string]any{}, []any{},
 		json.RawMessage{}, time.Time{}, uuid.UUID{}, map[string]json.RawMessage{}, map[string]string{}, []string{},
-		order{}, tree{}, nestedList{}, nestedMap{}, embedding{private: 1, label: ""}, embeddingByName{}, embeddingItself{},
-	), reflect.TypeFor[any]())
+		order{}, tree{}, chain{}, nestedList{}, nestedMap{}, embedding{private: 1, label: ""}, embeddingByName{}, embeddingItself{},
+	), reflect.TypeFor[any](), wideStruct())
 
 	otherTypes = append(typesOf(
 		keepsJSON{}, keepsText{}, takesContext{}, embeddingTime{}, struct{ time.Time }{}, embeddingHiddenPointer{}, timePointer(nil),
-		big.Int{}, netip.Addr{}, map[textKey]int{}, map[int]int{}, map[uint8]string{}, map[bool]int{}, map[float64]int{},
-		float32(0), json.Number(""), map[json.Number]int{}, map[uuid.UUID]int{}, uintptr(0), 1i, func() {},
+		writesItself{}, oddIsZero(0), big.Int{}, netip.Addr{}, map[textKey]int{}, map[int]int{}, map[uint8]string{},
+		map[bool]int{}, map[float64]int{}, float32(0), json.Number(""), map[json.Number]int{}, map[uuid.UUID]int{},
+		uintptr(0), 1i, func() {},
 		struct {
 			I int     `json:",string"`
 			F float64 `json:",string"`
@@ -168,6 +191,9 @@ func randomStruct(r *rand.Rand, depth int) reflect.Type {
 	var fields []reflect.StructField
 	for _, i := range r.Perm(len(goNames))[:r.IntN(pick(r, []int{2, 4, len(goNames)}))+1] {
 		f := reflect.StructField{Name: goNames[i], Type: randomType(r, depth-1)}
+		if len(fields) > 0 && r.IntN(3) == 0 { // go-json writes a run of like fields in one step.
+			f.Type = fields[len(fields)-1].Type
+		}
 		if depth > 1 && r.IntN(6) == 0 {
 			f.Anonymous, f.Type = true, randomStruct(r, depth-1)
 			if r.IntN(2) == 0 {
