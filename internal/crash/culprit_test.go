@@ -19,7 +19,9 @@ func TestRecordsRunInParallelOnceTheLastCrashIsExplained(t *testing.T) {
 		"it caused the last crash":     {evidence{running: true, crashes: 3, alone: culprit + 1, deaths: []int64{culprit}}, false},
 		"another crash has come since": {evidence{running: true, crashes: 4, deaths: []int64{culprit, culprit}}, true},
 	} {
-		w := New(Config{Commit: func(context.Context) error { return nil }, SetAlone: func(bool) {}, Round: 8, Log: slog.New(slog.DiscardHandler)})
+		w := New(Config{
+			Commit: func(context.Context) error { return nil }, SetAlone: func(bool) {}, Round: 8, Log: slog.New(slog.DiscardHandler),
+		})
 		name := sched.Name{Topic: "t"}
 		w.Open(name, c.last.encode())
 		w.Open(sched.Name{Topic: "t", Index: 1}, (&evidence{running: true, crashes: c.last.crashes}).encode())
