@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/keyweir/keyweir/internal/engine"
 	"github.com/keyweir/keyweir/internal/sched"
@@ -27,11 +29,12 @@ type groupMarkers struct {
 func newGroupMarkers(c Config, group engine.Group) *groupMarkers {
 	g := &groupMarkers{Config: c, group: group, partitions: map[*sched.Partition]*partition{}}
 	const insert = `INSERT INTO {inbox} (log, epoch, record_offset) `
-	const returning = ` ON CONFLICT DO NOTHING RETURNING log, epoch, record_offset`
-	g.sql.insertOne = c.Names.Expand(insert + `VALUES ($1, $2, $3)` + returning) // whose plan, unlike the next, is kept
-	g.sql.insert = c.Names.Expand(insert + `SELECT * FROM unnest($1::bigint[], $2::integer[], $3::bigint[]) ORDER BY 1, 2, 3` + returning)
-	g.sql.floor = c.Names.Expand(`SELECT floor_epoch, floor_offset, current_setting('transaction_isolation')
-		FROM {inbox_logs} WHERE id = $1`)
+	g.sql.insertOne = c.Names.Expand(insert + `VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`) // whose plan, unlike the next, is kept
+	g.sql.insert = c.Names.Expand(insert + `SELECT * FROM unnest($1::bigint[], $2::integer[], $3::bigint[]) ORDER BY 1, 2, 3
+		ON CONFLICT DO NOTHING RETURNING log, epoch, record_offset`)
+	// As a statement of its own, setUp would cost every call more than it does as two columns here.
+	g.sql.floor = c.Names.Expand(setUp + `, floor_epoch, floor_offset, current_setting('transaction_isolation')
+		FROM {inbox_logs} WHERE id = $2`)
 	g.sql.lockFloor = c.Names.Expand(`SELECT FROM {inbox_logs} WHERE id = $1 FOR SHARE`)
 	g.sql.create, g.sql.adopt = c.Names.Expand(createLog), c.Names.Expand(adoptLog)
 	g.sql.raise, g.sql.delete = c.Names.Expand(raiseFloor), c.Names.Expand(deleteBelowFloor)
@@ -78,28 +81,20 @@ func (g *groupMarkers) prepare(ctx context.Context, records []record) (mark, err
 		}
 		markers[i] = marker{log, r.position}
 	}
-	return func(batch *pgx.Batch) freshness { return g.mark(batch, markers, owners) }, nil
+	return func(batch *pgx.Batch, idle time.Duration) freshness { return g.mark(batch, idle, markers, owners) }, nil
 }
 
 // mark reads the floors in later statements than the insert. A marker is deleted only with
 // the floor above it, so if the insert has missed a deleted marker, they see that floor.
 // One statement would see the floor as it was before the insert had waited for the delete.
-func (g *groupMarkers) mark(batch *pgx.Batch, markers []marker, owners map[int64]*partition) freshness {
-	inserted := make(map[marker]bool, len(markers))
-	g.queueInsert(batch, markers).Query(func(rows pgx.Rows) error {
-		var m marker
-		_, err := pgx.ForEachRow(rows, []any{&m.log, &m.epoch, &m.offset}, func() error {
-			inserted[m] = true
-			return nil
-		})
-		return err
-	})
+func (g *groupMarkers) mark(batch *pgx.Batch, idle time.Duration, markers []marker, owners map[int64]*partition) freshness {
+	inserted := g.queueInsert(batch, markers)
 	floors := make(map[int64]position, len(owners))
 	var isolation string
 	for log, p := range owners {
-		batch.Queue(g.sql.floor, log).QueryRow(func(row pgx.Row) error {
+		batch.Queue(g.sql.floor, idle.Milliseconds(), log).QueryRow(func(row pgx.Row) error {
 			var floor position
-			err := row.Scan(&floor.epoch, &floor.offset, &isolation)
+			err := row.Scan(nil, nil, &floor.epoch, &floor.offset, &isolation)
 			if errors.Is(err, pgx.ErrNoRows) {
 				p.forget(log)
 				return fmt.Errorf("%s has lost the row of partition %d, as after a restore", g.Names.Label("inbox_logs"), p.name.Index)
@@ -126,15 +121,30 @@ func (g *groupMarkers) mark(batch *pgx.Batch, markers []marker, owners map[int64
 	}
 }
 
-func (g *groupMarkers) queueInsert(batch *pgx.Batch, markers []marker) *pgx.QueuedQuery {
+// queueInsert returns a set that gets the new markers when the batch is answered.
+func (g *groupMarkers) queueInsert(batch *pgx.Batch, markers []marker) map[marker]bool {
+	inserted := make(map[marker]bool, len(markers))
 	if len(markers) == 1 {
-		return batch.Queue(g.sql.insertOne, markers[0].log, markers[0].epoch, markers[0].offset)
+		m := markers[0]
+		batch.Queue(g.sql.insertOne, m.log, m.epoch, m.offset).Exec(func(tag pgconn.CommandTag) error {
+			inserted[m] = tag.RowsAffected() == 1
+			return nil
+		})
+		return inserted
 	}
 	logs, epochs, offsets := make([]int64, len(markers)), make([]int32, len(markers)), make([]int64, len(markers))
 	for i, m := range markers {
 		logs[i], epochs[i], offsets[i] = m.log, m.epoch, m.offset
 	}
-	return batch.Queue(g.sql.insert, logs, epochs, offsets)
+	batch.Queue(g.sql.insert, logs, epochs, offsets).Query(func(rows pgx.Rows) error {
+		var m marker
+		_, err := pgx.ForEachRow(rows, []any{&m.log, &m.epoch, &m.offset}, func() error {
+			inserted[m] = true
+			return nil
+		})
+		return err
+	})
+	return inserted
 }
 
 // checkFloorsAreCurrent is for a transaction that sees one snapshot throughout. Locking a floor

@@ -36,8 +36,8 @@ type markers interface {
 	clean(ctx context.Context) error
 }
 
-// mark adds the statements that insert the records' markers to a batch.
-type mark func(batch *pgx.Batch) freshness
+// mark adds statements to a batch, which insert the records' markers and do what setUp does.
+type mark func(batch *pgx.Batch, idle time.Duration) freshness
 
 // freshness is called once that batch has succeeded. It reports for each record whether it has yet to take effect.
 type freshness func(ctx context.Context, tx pgx.Tx) ([]bool, error)

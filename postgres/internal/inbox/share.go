@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -48,7 +49,8 @@ func (s *shareMarkers) prepare(_ context.Context, records []record) (mark, error
 	for i, r := range records {
 		offsets[i], digests[i] = r.offset, digest(r.partition.Topic, r.partition.Index, r.epoch, r.offset, r.millis, r.key, r.value)
 	}
-	return func(batch *pgx.Batch) freshness {
+	return func(batch *pgx.Batch, idle time.Duration) freshness {
+		batch.Queue(setUp, idle.Milliseconds())
 		inserted := make(map[string]bool, len(records))
 		batch.Queue(s.insert, s.groupID, s.Lifetime.Milliseconds(), offsets, digests).Query(func(rows pgx.Rows) error {
 			var d []byte

@@ -17,8 +17,8 @@ import (
 // idleLimit is how long a transaction may wait for its client, unless its call has a time limit.
 const idleLimit = 30 * time.Second
 
-// setUp mends two settings for one transaction. With no limit on idling, a member that
-// freezes or vanishes keeps its locks, and the record's next owner waits for them.
+// setUp mends two settings for one transaction; $1 is its limit on idling, in milliseconds. With no
+// such limit, a member that freezes or vanishes keeps its locks, and the record's next owner waits for them.
 // With synchronous_commit off, a crash of the database loses what Kafka was told is done.
 const setUp = `SELECT
 	CASE current_setting('idle_in_transaction_session_timeout') WHEN '0'
@@ -109,8 +109,7 @@ func begin(ctx context.Context, conn *pgx.Conn, mark mark, indexes []int) (tx pg
 	batch.BeginTx(pgx.TxOptions{})
 	var readFreshness freshness
 	if mark != nil {
-		batch.Queue(setUp, idle.Milliseconds())
-		readFreshness = mark(batch)
+		readFreshness = mark(batch, idle)
 	}
 	results := conn.SendBatch(ctx, batch)
 	tx = results.Tx()
