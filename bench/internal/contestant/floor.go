@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/keyweir/keyweir/bench/internal/trial"
+	"github.com/keyweir/keyweir/consumer"
 )
 
 // The floors are the bare client with only those steps for each record that
@@ -23,6 +24,7 @@ type floorConsumer struct {
 	hash  uint64
 	key   string
 	age   time.Duration
+	batch []consumer.Message[string, []byte]
 }
 
 func (f *floorConsumer) handle(h *trial.Handler, r *kgo.Record) {
@@ -36,9 +38,19 @@ func (f *floorConsumer) handle(h *trial.Handler, r *kgo.Record) {
 	f.mu.Lock()
 	f.hash = hash
 	f.mu.Unlock()
-	// A look at the group's lease, and a key that the handler may keep.
-	f.age, f.key = time.Since(f.born), string(r.Key)
-	h.Insist(f.block[len(f.block)-len(r.Value):])
+	// A key that the handler may keep.
+	f.key = string(r.Key)
+	value := f.block[len(f.block)-len(r.Value):]
+	if len(f.batch) == cap(f.batch) {
+		// For each call, a look at the group's lease, and any batch's messages, which the handler may keep too.
+		f.age, f.batch = time.Since(f.born), make([]consumer.Message[string, []byte], 0, h.Spec.Batch)
+	}
+	if h.Spec.Batch > 0 {
+		f.batch = append(f.batch, consumer.Message[string, []byte]{
+			Key: f.key, Value: value, Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Timestamp: r.Timestamp,
+		})
+	}
+	h.Insist(value)
 }
 
 // floorSend is a record with what its caller needs to learn its own outcome by a

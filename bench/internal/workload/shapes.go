@@ -38,9 +38,13 @@ func shapes(z Size) []Workload {
 		if spec.Protocol == trial.Share {
 			peer = "poll-and-wait"
 		}
+		entrants := enter(spec, "keyweir", peer)
+		if spec.Batch > 0 && !spec.JSON {
+			entrants = append(entrants, floor(spec)...)
+		}
 		return Workload{
 			Name: name, Group: "shapes", About: "As cheap, " + about + ".", Columns: append(slices.Clone(costColumns), trial.Heap),
-			Entrants: enter(spec, "keyweir", peer), Targets: targets,
+			Entrants: entrants, Targets: targets,
 		}
 	}
 	asJSON := func(s *trial.Spec) { s.JSON, s.ValueBytes, s.Records = true, 200, z.scaled(600_000) }
