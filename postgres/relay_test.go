@@ -142,6 +142,21 @@ func TestFailedCommitLosesAndRepeatsNothing(t *testing.T) {
 	r.expect(r.topic, map[string]int{"a": 3})
 }
 
+// Before Kafka 4.0, the lost request could arrive late and commit half of the next transaction.
+func TestRelayTakesANewEpochAfterACommitThatGotNoAnswer(t *testing.T) {
+	r := newFakeRig(t)
+	r.relay(r.db.Pool)
+	r.kafka.Log.Wait(relaying)
+	r.kafka.Fake.ControlKey(int16(kmsg.EndTxn), func(kmsg.Request) (kmsg.Response, error, bool) {
+		return nil, errors.New("the connection closes"), true
+	})
+	r.send(r.topic, event{Key: "a"})
+	r.kafka.Log.Wait(interrupted, "got no answer")
+	r.send(r.topic, event{Key: "a", N: 1})
+	r.awaitBacklog(0)
+	r.expect(r.topic, map[string]int{"a": 2})
+}
+
 func TestRelayOutlastsOutagesOfEitherSide(t *testing.T) {
 	r := newFakeRig(t)
 	r.relay(r.db.NewPool(func(*pgxpool.Config) {}))

@@ -40,19 +40,9 @@ type Transactions struct {
 	id     string
 	cl     *kgo.Client  // nil after a failure
 	room   atomic.Int64 // see Room; 0 for no limit
-	lost   *lostRequests
+	lost   *client.LostRequests
 
 	Committed, Failed atomic.Int64
-}
-
-// lostRequests notices a request that got no answer, which franz-go sends again. Before Kafka 4.0,
-// the first copy could still arrive and count for the next transaction. A new client's epoch shuts it out.
-type lostRequests struct{ any atomic.Bool }
-
-func (l *lostRequests) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, e2e kgo.BrokerE2E) {
-	if k := kmsg.Key(key); (k == kmsg.TxnOffsetCommit || k == kmsg.EndTxn) && e2e.Err() != nil {
-		l.any.Store(true)
-	}
 }
 
 // NewTransactions does not connect.
@@ -105,7 +95,7 @@ func (t *Transactions) Settle(ctx context.Context) error {
 	if t.cl != nil {
 		return nil
 	}
-	t.lost = new(lostRequests)
+	t.lost = new(client.LostRequests)
 	cl, err := t.topics.connect(
 		kgo.TransactionalID(t.id), kgo.TransactionTimeout(transactionTimeout), kgo.ManualFlushing(), kgo.WithHooks(t.lost))
 	if err != nil {
@@ -136,7 +126,7 @@ func (t *Transactions) Commit(
 		if err = t.cl.EndTransaction(ctx, kgo.TryCommit); err == nil {
 			t.Committed.Add(1)
 			t.adaptRoom(records, time.Since(began))
-			if t.lost.any.Load() {
+			if t.lost.Any() {
 				t.Close()
 			}
 			return resp, nil

@@ -3,6 +3,7 @@ package relay
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"sync"
@@ -25,6 +26,7 @@ type producer struct {
 	*kgo.Client
 	name   string          // the transactional ID, and the topic of the receipts
 	topics map[string]bool // those known to exist
+	lost   client.LostRequests
 }
 
 // partitionerKey finds a row's keying.Partitioner in its record's context.
@@ -41,6 +43,7 @@ func newProducer(ctx context.Context, cluster keyweir.Cluster, outboxID string) 
 		kgo.RecordDeliveryTimeout(stepTimeout/3),
 		kgo.ProducerBatchMaxBytes(2*MaxRecordBytes), // flushLimits keeps batches small
 		kgo.ManualFlushing(),
+		kgo.WithHooks(&p.lost),
 		kgo.MaxBufferedRecords(math.MaxInt32),
 		kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(func(string) func(*kgo.Record, int) int { return place })),
 	)
@@ -147,6 +150,9 @@ func (p *producer) commit(ctx context.Context, rows []*row, limits flushLimits, 
 	}
 	if err := p.EndTransaction(ctx, kgo.TryCommit); err != nil {
 		return 0, nil, fmt.Errorf("committing a Kafka transaction: %w", err)
+	}
+	if p.lost.Any() {
+		return 0, nil, errors.New("a request to commit a Kafka transaction got no answer, and could still arrive")
 	}
 	return note.Offset, nil, nil
 }
