@@ -42,8 +42,8 @@ func consumeKeyweir(ctx context.Context, job *trial.Job, h *trial.Handler) error
 		raw = raw.WithTenant(func(_ string, value []byte) string { return job.Tenant(job.Decode(value).Chain) })
 	}
 	handler := handle(raw, h, job.Decode)
-	if job.JSON {
-		handler = handle(keyweir.ExternalTopic[trial.Event](job.Topic, entity), h, func(e trial.Event) trial.Event { return e })
+	if job.Purchases {
+		handler = handle(keyweir.ExternalTopic[trial.Purchase](job.Topic, entity), h, func(p trial.Purchase) trial.Event { return p.Event })
 	}
 	if job.Once {
 		config.ExactlyOnce, handler = true, handleAndEmit(raw, job, h)

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // Event is a record's value. Raw, it is the four numbers in little-endian order
@@ -19,6 +20,21 @@ type Event struct {
 	Pad   string `json:"pad"`
 }
 
+// Purchase is an event with the mix of fields that services really send.
+type Purchase struct {
+	Event
+	Status   string    `json:"status"`
+	Total    float64   `json:"total"`
+	Paid     bool      `json:"paid"`
+	PlacedAt time.Time `json:"placedAt"`
+	Items    []item    `json:"items"`
+}
+
+type item struct {
+	SKU      string `json:"sku"`
+	Quantity int    `json:"qty"`
+}
+
 // The bits of Event.Marks. They have an effect only if the Spec says so.
 const (
 	markSlow = 1 << iota
@@ -27,8 +43,9 @@ const (
 )
 
 const (
-	rawHeader  = 16
-	jsonHeader = 56 // roughly, since the numbers vary in length
+	rawHeader      = 16
+	jsonHeader     = 56 // roughly, since the numbers vary in length
+	purchaseHeader = jsonHeader + 125
 )
 
 // Flaky reports whether a key is in the fifth of keys whose records can fail.
@@ -58,6 +75,10 @@ func KeyName(key uint32) string { return "key-" + strconv.FormatUint(uint64(key)
 
 // Encode returns e's bytes in newly allocated memory.
 func (d *Data) Encode(e Event) []byte {
+	if d.Purchases {
+		value, _ := json.Marshal(Purchase{e, "CONFIRMED", 149.95, true, time.Unix(1_700_000_000, 0).UTC(), []item{{"KB-1042-BLK", 1}}})
+		return value
+	}
 	if d.JSON {
 		value, _ := json.Marshal(e) // numbers and a string always encode
 		return value
@@ -72,14 +93,17 @@ func (d *Data) Encode(e Event) []byte {
 // Decode reads a value, leaving out the padding of a raw one. A value that the
 // benchmark did not write panics, which fails the trial.
 func (d *Data) Decode(value []byte) Event {
+	if d.Purchases {
+		return decodeJSON[Purchase](value).Event
+	}
 	if d.JSON {
-		return decodeJSON(value)
+		return decodeJSON[Event](value)
 	}
 	le := binary.LittleEndian
 	return Event{ID: le.Uint32(value), Chain: le.Uint32(value[4:]), Seq: le.Uint32(value[8:]), Marks: le.Uint32(value[12:])}
 }
 
-func decodeJSON(value []byte) (e Event) {
+func decodeJSON[V any](value []byte) (e V) {
 	if err := json.Unmarshal(value, &e); err != nil {
 		panic(fmt.Errorf("damaged value: %w", err))
 	}
@@ -92,6 +116,9 @@ func (d *Data) Padding() func(id uint32) string {
 	size := d.ValueBytes - rawHeader
 	if d.JSON {
 		size = d.ValueBytes - jsonHeader
+	}
+	if d.Purchases {
+		size = d.ValueBytes - purchaseHeader
 	}
 	if d.Blank {
 		blank := strings.Repeat("x", size)

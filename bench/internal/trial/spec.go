@@ -55,6 +55,7 @@ type Data struct {
 	BatchBytes int    // cap on the loader's batches, before compression
 	Spread     Spread `json:",omitempty"`
 	JSON       bool   `json:",omitempty"`
+	Purchases  bool   // values are a [Purchase] in JSON
 	Headers    int    `json:",omitempty"`
 	Codec      string `json:",omitempty"` // gzip, snappy, lz4 or zstd
 	Blank      bool   `json:",omitempty"` // pad values with one byte, to compress 100:1 or more

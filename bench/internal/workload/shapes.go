@@ -39,7 +39,7 @@ func shapes(z Size) []Workload {
 			peer = "poll-and-wait"
 		}
 		entrants := enter(spec, "keyweir", peer)
-		if spec.Batch > 0 && !spec.JSON {
+		if spec.Batch > 0 && !spec.Purchases {
 			entrants = append(entrants, floor(spec)...)
 		}
 		return Workload{
@@ -47,7 +47,7 @@ func shapes(z Size) []Workload {
 			Entrants: entrants, Targets: targets,
 		}
 	}
-	asJSON := func(s *trial.Spec) { s.JSON, s.ValueBytes, s.Records = true, 200, z.scaled(600_000) }
+	asJSON := func(s *trial.Spec) { s.Purchases, s.ValueBytes, s.Records = true, 200, z.scaled(600_000) }
 	shared := func(s *trial.Spec) {
 		s.Protocol, s.Order, s.PollRecords, s.Concurrency = trial.Share, trial.Unordered, 2000, 2000
 		s.Records, s.BatchBytes, s.Window = z.scaled(300_000), 16<<10, max(z.Window, time.Second)
