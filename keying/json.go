@@ -2,8 +2,16 @@ package keying
 
 import (
 	"bytes"
+	"cmp"
+	"encoding"
+	"encoding/json"
+	"encoding/json/jsontext"
+	jsonv2 "encoding/json/v2"
 	"errors"
+	"fmt"
 	"reflect"
+	"regexp"
+	"unicode/utf8"
 
 	"github.com/keyweir/keyweir/internal/jsonread"
 )
@@ -27,14 +35,21 @@ func JSON[K any](name string) Entity[K] {
 		name:   name,
 		encode: func(id K) ([]byte, error) { return encodeJSON(id) },
 		decode: jsonread.Key[K],
-		flaw:   jsonread.CheckType(reflect.TypeFor[K]()),
+		flaw:   cmp.Or(jsonread.CheckType(reflect.TypeFor[K]()), checkStable(reflect.TypeFor[K](), map[reflect.Type]bool{})),
 	}
 }
+
+var errNotUTF8 = errors.New("it holds text that is not UTF-8")
 
 func encodeJSON(id any) ([]byte, error) {
 	key, err := jsonread.Marshal(id)
 	if err != nil {
 		return nil, err
+	}
+	if bytes.ContainsRune(key, utf8.RuneError) { // encoding/json writes it in place of invalid bytes too
+		if _, err := jsonv2.Marshal(id, json.DefaultOptionsV1(), jsontext.AllowInvalidUTF8(false)); err != nil {
+			return nil, errNotUTF8
+		}
 	}
 	empty := true
 	for i := 0; i < len(key); i++ {
@@ -48,9 +63,9 @@ func encodeJSON(id any) ([]byte, error) {
 				if key[i] != '\\' {
 					continue
 				}
-				// encoding/json writes this escape only in place of invalid bytes.
+				// Other encoders, which a MarshalJSON method may use, write this escape in place of invalid bytes.
 				if i++; bytes.HasPrefix(key[i:], []byte("ufffd")) {
-					return nil, errors.New("it holds text that is not UTF-8")
+					return nil, errNotUTF8
 				}
 			}
 			isName := i+1 < len(key) && key[i+1] == ':'
@@ -63,4 +78,40 @@ func encodeJSON(id any) ([]byte, error) {
 		return nil, ErrEmptyID
 	}
 	return key, nil
+}
+
+// changedTag matches a name with a character that encoding/json once refused, or an option that it once ignored.
+var changedTag = regexp.MustCompile(`^[^,]*[^,\pL\p{Nd}!#$%&()*+\-./:;<=>?@\[\]^_{|}~ ]|,embed(,|$)`)
+
+// checkStable refuses a type whose JSON changed in Go 1.27, which would give its IDs new keys.
+func checkStable(t reflect.Type, seen map[reflect.Type]bool) error {
+	const remedy = "Go versions write it differently, which would change keys: give the ID's type a MarshalJSON method"
+	switch p := reflect.PointerTo(t); {
+	case seen[t] || p.Implements(reflect.TypeFor[json.Marshaler]()) || p.Implements(reflect.TypeFor[encoding.TextMarshaler]()):
+		return nil
+	case p.Implements(reflect.TypeFor[encoding.TextAppender]()):
+		return fmt.Errorf("%v has AppendText and no MarshalText, and %s", t, remedy)
+	}
+	seen[t] = true
+	switch t.Kind() {
+	case reflect.Map:
+		return cmp.Or(checkStable(t.Key(), seen), checkStable(t.Elem(), seen))
+	case reflect.Pointer, reflect.Slice, reflect.Array:
+		return checkStable(t.Elem(), seen)
+	case reflect.Struct:
+		for f := range t.Fields() {
+			tag := f.Tag.Get("json")
+			if tag == "-" || !f.IsExported() && !f.Anonymous {
+				continue
+			}
+			if changedTag.MatchString(tag) {
+				return fmt.Errorf("%v.%s has the tag %q, and %s", t, f.Name, tag, remedy)
+			}
+			if err := checkStable(f.Type, seen); err != nil {
+				return err
+			}
+		}
+	default:
+	}
+	return nil
 }

@@ -138,3 +138,27 @@ func FuzzAJSONKeyThatDecodesHoldsItsID(f *testing.F) {
 		}
 	})
 }
+
+type appendsOnly int
+
+func (appendsOnly) AppendText(b []byte) ([]byte, error) { return append(b, 'x'), nil }
+
+func TestJSONRefusesTypesWhoseKeysDependOnTheGoVersion(t *testing.T) {
+	type oddName struct {
+		Price int `json:"€"`
+	}
+	type embeds struct {
+		Order order `json:",embed"`
+	}
+	for i, err := range []error{
+		keying.JSON[[]oddName]("e").Validate(), keying.JSON[*embeds]("e").Validate(), keying.JSON[map[string]appendsOnly]("e").Validate(),
+	} {
+		if err == nil || !strings.Contains(err.Error(), "MarshalJSON") {
+			t.Errorf("case %d: got %v, want a refusal with its remedy", i, err)
+		}
+	}
+}
+
+func TestJSONKeepsARealReplacementCharacter(t *testing.T) {
+	pins(t, keying.JSON[order]("e"), order{"\ufffd", "\u2028"}, "{\"tenant\":\"\ufffd\",\"number\":\"\\u2028\"}")
+}

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
+	"github.com/cenkalti/backoff/v7"
 	"github.com/cespare/xxhash/v2"
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -150,13 +150,13 @@ func (s *session) dropObsolete(c *commit) {
 // readWhole returns the whole checkpoint that a commit points to.
 func (s *session) readWhole(ctx context.Context, short *checkpoint.Checkpoint) (*checkpoint.Checkpoint, error) {
 	var last error
-	whole, err := backoff.RetryWithData(func() (whole *checkpoint.Checkpoint, _ error) {
+	whole, err := backoff.Retry(ctx, func() (whole *checkpoint.Checkpoint, _ error) {
 		whole, last = overflow.Read(ctx, s.admin, s.opts.Group, short)
 		if errors.Is(last, overflow.ErrGone) || errors.Is(last, kerr.TopicAuthorizationFailed) {
 			return nil, backoff.Permanent(last)
 		}
 		return whole, last
-	}, backoff.WithContext(backoff.NewConstantBackOff(200*time.Millisecond), ctx))
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(200*time.Millisecond)))
 	if err != nil {
 		return nil, last
 	}

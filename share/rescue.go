@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
+	"github.com/cenkalti/backoff/v7"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
@@ -32,15 +32,17 @@ func (h *held) rescue(reason error) {
 		ctx, cancel := context.WithCancel(d.ctx)
 		defer cancel()
 		defer context.AfterFunc(m.run.StoreEnd, cancel)()
-		waits := backoff.NewExponentialBackOff(backoff.WithMaxInterval(10*time.Second), backoff.WithMaxElapsedTime(0))
-		err := backoff.Retry(func() error {
+		waits := backoff.NewExponentialBackOff()
+		waits.MaxInterval = 10 * time.Second
+		_, err := backoff.Retry(ctx, func() (any, error) {
 			err := m.work.Rescue(ctx, d)
 			if declines(err, reason) {
-				return backoff.Permanent(err)
+				return nil, backoff.Permanent(err)
 			}
 			d.change(func(h *held) { h.rescueErr = err })
-			return err
-		}, backoff.WithContext(waits, ctx))
+			return nil, err
+		}, backoff.WithBackOff(waits), backoff.WithMaxElapsedTime(0))
+		err = backoff.LastError(err)
 		d.change(func(h *held) {
 			switch {
 			case err == nil:

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
+	"github.com/cenkalti/backoff/v7"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -103,15 +103,15 @@ func (m *Member) groupExists(ctx context.Context, admin *kgo.Client) (bool, erro
 	if err != nil {
 		return false, err
 	}
-	resp, err := backoff.RetryWithData(func() (*kmsg.ListGroupsResponse, error) {
+	resp, err := backoff.Retry(ctx, func() (*kmsg.ListGroupsResponse, error) {
 		resp, err := kmsg.NewPtrListGroupsRequest().RequestWith(ctx, coordinator)
 		if err != nil {
 			return nil, backoff.Permanent(err)
 		}
 		return resp, kerr.ErrorForCode(resp.ErrorCode) // a coordinator that is still loading
-	}, backoff.WithContext(backoff.NewConstantBackOff(100*time.Millisecond), ctx))
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(100*time.Millisecond)))
 	if err != nil {
-		return false, fmt.Errorf("looking for group %q: %w", m.opts.Group, err)
+		return false, fmt.Errorf("looking for group %q: %w", m.opts.Group, backoff.LastError(err))
 	}
 	i := slices.IndexFunc(resp.Groups, func(g kmsg.ListGroupsResponseGroup) bool { return g.Group == m.opts.Group })
 	if i >= 0 && !strings.EqualFold(resp.Groups[i].GroupType, "share") {
@@ -177,16 +177,16 @@ func (m *Member) configure(ctx context.Context, admin *kgo.Client, settings map[
 	// A partition's leader fixes the start at the first fetch, from its own copy
 	// of the settings. A broker that does not answer is not leading.
 	for _, id := range brokerIDs(ctx, admin) {
-		if err := backoff.Retry(func() error {
+		if _, err := backoff.Retry(ctx, func() (any, error) {
 			now, err := client.Settings(ctx, admin.Broker(int(id)), kmsg.ConfigResourceTypeGroupConfig, m.opts.Group)
 			for _, c := range change.Configs {
 				if err == nil && now[c.Name].Value != *c.Value {
-					return fmt.Errorf("broker %d does not have it yet", id)
+					return nil, fmt.Errorf("broker %d does not have it yet", id)
 				}
 			}
-			return nil
-		}, backoff.WithContext(backoff.NewConstantBackOff(20*time.Millisecond), ctx)); err != nil {
-			return fmt.Errorf("waiting for the settings of group %q to reach broker %d: %w", m.opts.Group, id, err)
+			return nil, nil
+		}, backoff.WithBackOff(backoff.NewConstantBackOff(20*time.Millisecond))); err != nil {
+			return fmt.Errorf("waiting for the settings of group %q to reach broker %d: %w", m.opts.Group, id, backoff.LastError(err))
 		}
 	}
 	return nil

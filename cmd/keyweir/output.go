@@ -62,7 +62,7 @@ func (o *output) printJSON(value any) error {
 	}
 	safe := make([]byte, 0, len(data)+1)
 	for _, r := range string(data) {
-		if strconv.IsPrint(r) {
+		if !unprintable(r) {
 			safe = utf8.AppendRune(safe, r)
 			continue
 		}

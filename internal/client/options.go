@@ -165,7 +165,7 @@ func probe(seeds []string, opts ...kgo.Opt) (*kgo.Client, error) {
 		kgo.ProducerBatchMaxBytes(513),
 		kgo.RecordDeliveryTimeout(time.Second + 1),
 		kgo.MaxBufferedRecords(1<<31 - 1),
-		kgo.RecordPartitioner(nil),
+		kgo.RecordPartitioner(struct{ kgo.Partitioner }{}), // the default one cannot be compared
 	}, opts, []kgo.Opt{
 		kgo.DialTLSConfig(nil),
 		kgo.Dialer(func(context.Context, string, string) (net.Conn, error) { return nil, net.ErrClosed }),

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
+	"github.com/cenkalti/backoff/v7"
 	"github.com/cespare/xxhash/v2"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -94,16 +94,16 @@ func GrantOwnTopic(name string) string {
 // controller, and not yet to the brokers that lead it.
 func awaitLeaders(ctx context.Context, cl *kgo.Client, name string) error {
 	var last error
-	err := backoff.Retry(func() error {
+	_, err := backoff.Retry(ctx, func() (any, error) {
 		if _, last = Look(ctx, cl, name); last == nil {
 			ends, err := kadm.NewClient(cl).ListEndOffsets(ctx, name)
 			last = cmp.Or(err, ends.Error())
 		}
 		if errors.Is(last, kerr.TopicAuthorizationFailed) {
-			return backoff.Permanent(last)
+			return nil, backoff.Permanent(last)
 		}
-		return last
-	}, backoff.WithContext(backoff.NewConstantBackOff(50*time.Millisecond), ctx))
+		return nil, last
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(50*time.Millisecond)))
 	if err != nil {
 		return last
 	}

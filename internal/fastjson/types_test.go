@@ -108,7 +108,7 @@ func (k *textKey) UnmarshalText(text []byte) error {
 	return nil
 }
 
-func (c *takesContext) UnmarshalJSON(context.Context, []byte) error { //nolint:govet // The signature is the point.
+func (c *takesContext) UnmarshalJSONFrom(context.Context, []byte) error {
 	c.A = -1
 	return nil
 }

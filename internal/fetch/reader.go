@@ -92,7 +92,6 @@ func (r *Reader) Run(ctx context.Context, cl *kgo.Client) {
 	following.Go(func() { r.followFlow(ctx) })
 
 	brokers := 1
-	cl.UpdateFetchMaxBytes(r.size.Next(brokers), client.MaxPartitionFetch) // NewClient lowers the second to the first
 	for ctx.Err() == nil {
 		polling, cancel := context.WithCancel(ctx)
 		handedOver := make(chan struct{})

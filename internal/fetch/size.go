@@ -11,9 +11,8 @@ import (
 )
 
 const (
-	worstCompression = 4096
-	smallFetch       = 128 << 10
-	decodedRecord    = int64(unsafe.Sizeof(kgo.Record{})) + 8
+	smallFetch    = 128 << 10
+	decodedRecord = int64(unsafe.Sizeof(kgo.Record{})) + 8
 )
 
 // Size adapts the size of fetches, which brokers count in compressed
@@ -38,15 +37,17 @@ func (f *Size) Observe(m kgo.FetchBatchMetrics) {
 }
 
 // Next returns the limit for the next fetch from each of so many brokers, which
-// always return at least one whole batch. It assumes the worst until it has seen
-// one. Then it shrinks at once, and grows in steps while fetches use it, so that
-// a quiet spell does not open it wide. One goroutine calls it.
+// always return at least one whole batch. It shrinks at once, and grows in steps while
+// fetches use it, so that a quiet spell does not open it wide. One goroutine calls it.
+//
+// franz-go holds each partition's limit to this one, and a fetch session keeps that until
+// the partition next returns records. So the first limit has room for a usual batch.
 func (f *Size) Next(brokers int) int32 {
 	if wire, decoded := f.wire.Swap(0), f.decoded.Swap(0); wire > 0 {
 		fits := float64(f.Budget) / float64(max(brokers, 1)) * float64(wire) / float64(max(decoded, wire))
 		f.limit = max(1, min(max(f.limit, 4*wire, smallFetch), int64(min(fits, client.MaxFetch))))
 	} else if f.limit == 0 {
-		f.limit = max(1, min(f.Budget/worstCompression, smallFetch))
+		f.limit = max(1, min(f.Budget/16, smallFetch))
 	}
 	return int32(f.limit)
 }

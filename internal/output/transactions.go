@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
+	"github.com/cenkalti/backoff/v7"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -173,8 +173,9 @@ func (t *Transactions) prepare(
 
 	// Straight after a transaction, the coordinator can still be busy with it.
 	// franz-go retries that only for its own requests.
-	waits := backoff.NewExponentialBackOff(backoff.WithInitialInterval(2*time.Millisecond), backoff.WithMaxInterval(100*time.Millisecond))
-	return backoff.RetryWithData(func() (*kmsg.TxnOffsetCommitResponse, error) {
+	waits := backoff.NewExponentialBackOff()
+	waits.InitialInterval, waits.MaxInterval = 2*time.Millisecond, 100*time.Millisecond
+	resp, err := backoff.Retry(ctx, func() (*kmsg.TxnOffsetCommitResponse, error) {
 		// Brokers from Kafka 4.0 on do not need this request, and older ones do.
 		add := kmsg.AddOffsetsToTxnRequest{
 			TransactionalID: t.id, ProducerID: offsets.ProducerID, ProducerEpoch: offsets.ProducerEpoch, Group: offsets.Group,
@@ -191,7 +192,8 @@ func (t *Transactions) prepare(
 			return nil, kerr.ConcurrentTransactions
 		}
 		return resp, backoff.Permanent(err)
-	}, backoff.WithContext(waits, ctx))
+	}, backoff.WithBackOff(waits))
+	return resp, backoff.LastError(err)
 }
 
 // firstError also finds an answer that leaves everything out.

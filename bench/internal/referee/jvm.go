@@ -28,7 +28,7 @@ func OnJVM(contestant string) bool {
 func BuildJVM(ctx context.Context) error {
 	mvn := exec.CommandContext(ctx, "mvn", "--batch-mode", "--quiet", "--file", filepath.Join(jvmDir, "pom.xml"), "compile")
 	if out, err := mvn.CombinedOutput(); err != nil {
-		return fmt.Errorf("building the JVM peers, which needs Java 17 and Maven (-skip jvm leaves them out): %w\n%s", err, out)
+		return fmt.Errorf("building the JVM peers, which needs Java 25 and Maven (-skip jvm leaves them out): %w\n%s", err, out)
 	}
 	return nil
 }

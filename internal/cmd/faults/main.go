@@ -6,7 +6,7 @@
 //	go run ./internal/cmd/faults -short
 //
 // It prints a report in Markdown. The exit code is 1 if a promise was broken,
-// and 2 if the run could not be made. It needs Java 17 or later and, the first
+// and 2 if the run could not be made. It needs Java 25 and, the first
 // time, Maven.
 package main
 

@@ -9,7 +9,7 @@
 //
 //	go run ./internal/cmd/kafka -- go test ./...
 //
-// It needs Java 17 or later and, the first time a release is used, Maven.
+// It needs Java 25 and, the first time a release is used, Maven.
 package main
 
 import (

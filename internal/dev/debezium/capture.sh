@@ -1,6 +1,6 @@
 #!/bin/sh
 # Usage: capture.sh PORT DIR
-# Saves in DIR what Debezium makes of a few changes. It needs Java 17, Maven, and a throwaway PostgreSQL on 127.0.0.1:PORT
+# Saves in DIR what Debezium makes of a few changes. It needs Java 25, Maven, and a throwaway PostgreSQL on 127.0.0.1:PORT
 # that has wal_level=logical and trusts the user postgres. It drops and creates the database "shop" there.
 set -eu
 port=$1 out=$2 here=$(dirname "$0") lib=$(mktemp -d)

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
+	"github.com/cenkalti/backoff/v7"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -93,7 +93,9 @@ func (b *bed) awaitTopic(ctx context.Context, topic string) error {
 
 func retry(ctx context.Context, try func() error) error {
 	const wait = 250 * time.Millisecond
-	return backoff.Retry(try, backoff.WithContext(backoff.WithMaxRetries(backoff.NewConstantBackOff(wait), uint64(patience/wait)), ctx))
+	_, err := backoff.Retry(ctx, func() (any, error) { return nil, try() },
+		backoff.WithBackOff(backoff.NewConstantBackOff(wait)), backoff.WithMaxTries(uint(patience/wait)))
+	return err
 }
 
 // restoreLeaders gives a restarted broker its partitions back, which moves

@@ -2,6 +2,7 @@ package install_test
 
 import (
 	"errors"
+	"flag"
 	"io/fs"
 	"net/url"
 	"os"
@@ -12,9 +13,11 @@ import (
 
 const version = "v0.1.0"
 
+var newModules = flag.Bool("new-modules", false, "install keyweir into new modules")
+
 func TestNewModuleRunsTheQuickstart(t *testing.T) {
-	if testing.Short() {
-		t.Skip("builds keyweir and its dependencies three times")
+	if !*newModules {
+		t.Skip("builds keyweir and all that it needs anew: run it with -new-modules")
 	}
 	clone := snapshot(t)
 	// The new modules download from our cache, and go get reads more than a build

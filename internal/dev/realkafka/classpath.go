@@ -79,7 +79,7 @@ func fetch(ctx context.Context, dir, version string) error {
 	// Maven 3.8 does not lock its local repository, so each fetch has its own.
 	mvn := exec.CommandContext(ctx, "mvn", "--batch-mode", "--quiet", "--strict-checksums",
 		"-Dmaven.repo.local=repository", "-DincludeScope=runtime", "-DoutputDirectory=jars",
-		"org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies")
+		"org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies")
 	mvn.Dir = stage
 	DieWithParent(mvn)
 	if out, err := mvn.CombinedOutput(); err != nil {

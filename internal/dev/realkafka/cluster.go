@@ -1,6 +1,6 @@
 // Package realkafka runs Apache Kafka for tests and benchmarks, without Docker.
 //
-// It needs Java 17 or later and, the first time a release is used, Maven. Nodes
+// It needs Java 25 and, the first time a release is used, Maven. Nodes
 // listen on 127.0.0.1 only, keep their data in a temporary directory, and have
 // short timeouts so that rebalances, retention and compaction happen quickly.
 // On Linux every process that it starts dies with the caller.

@@ -12,7 +12,7 @@ import (
 
 const (
 	serverVersion = "2.3.1.Final"
-	clientVersion = "2.16.2"
+	clientVersion = "2.17.0"
 )
 
 // installServer returns the path of the registry's jar.
@@ -22,7 +22,7 @@ func installServer(ctx context.Context) (string, error) {
 		[]string{
 			"mvn", "--batch-mode", "--quiet", "--strict-checksums", "-Dmaven.repo.local=repository", "-DoutputDirectory=.",
 			"-Dartifact=io.apicurio:apicurio-registry-app:" + serverVersion + ":tar.gz:all",
-			"org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy",
+			"org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy",
 		},
 		[]string{"tar", "-xzf", name + "-all.tar.gz"},
 		[]string{"rm", "-r", "repository", name + "-all.tar.gz"})

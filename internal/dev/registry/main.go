@@ -7,7 +7,7 @@
 // KEYWEIR_TEST_PYTHON a Python that has Confluent's serializers. The registry is
 // Apicurio's, which serves Confluent's API.
 //
-// It needs Java 17 and Python 3 with venv, and on its first run Maven and tar.
+// It needs Java 25 and Python 3.15 with venv, and on its first run Maven and tar.
 package main
 
 import (

@@ -9,7 +9,7 @@ import (
 	"os/exec"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
+	"github.com/cenkalti/backoff/v7"
 	"github.com/twmb/franz-go/pkg/sr"
 
 	"github.com/keyweir/keyweir/internal/dev/realkafka"
@@ -48,11 +48,8 @@ func startServer(ctx context.Context, jar string) (url string, stop func(), _ er
 
 	starting, cancel := context.WithTimeout(running, startTimeout)
 	defer cancel()
-	ask := func() error {
-		_, err := client.Subjects(starting)
-		return err
-	}
-	if backoff.Retry(ask, backoff.WithContext(backoff.NewConstantBackOff(250*time.Millisecond), starting)) != nil {
+	ask := func() ([]string, error) { return client.Subjects(starting) }
+	if _, err := backoff.Retry(starting, ask, backoff.WithBackOff(backoff.NewConstantBackOff(250*time.Millisecond))); err != nil {
 		stop()
 		return "", nil, fmt.Errorf("the server did not start: %w\n%s", context.Cause(starting), &log)
 	}

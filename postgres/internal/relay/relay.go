@@ -22,7 +22,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
+	"github.com/cenkalti/backoff/v7"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -61,8 +61,9 @@ func Run(ctx context.Context, pool *pgxpool.Pool, names schema.Names, cluster ke
 		db:      &store{pool: pool, names: names, owner: rand.Text()},
 		cluster: cluster,
 		log:     client.Logger(cluster).With("outbox", names.Label("outbox")),
-		waits: backoff.NewExponentialBackOff(backoff.WithInitialInterval(100*time.Millisecond),
-			backoff.WithMaxInterval(5*time.Second), backoff.WithMaxElapsedTime(0)),
+		waits: &backoff.ExponentialBackOff{
+			InitialInterval: 100 * time.Millisecond, MaxInterval: 5 * time.Second, Multiplier: 1.5, RandomizationFactor: 0.5,
+		},
 	}
 	var observing metric.Registration
 	var err error

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
+	"github.com/cenkalti/backoff/v7"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -60,15 +60,17 @@ func (c *Conn) read(ctx context.Context, log *topicLog, partition int32, s span,
 // fetchPatiently is fetch, tried again while waiting may help.
 func (c *Conn) fetchPatiently(ctx context.Context, log *topicLog, partition int32, offset int64) ([]*kgo.Record, int64, error) {
 	var records []*kgo.Record
-	waits := backoff.NewExponentialBackOff(backoff.WithInitialInterval(100*time.Millisecond), backoff.WithMaxElapsedTime(fetchPatience))
-	next, err := backoff.RetryWithData(func() (next int64, err error) {
+	waits := backoff.NewExponentialBackOff()
+	waits.InitialInterval = 100 * time.Millisecond
+	next, err := backoff.Retry(ctx, func() (next int64, err error) {
 		records, next, err = c.fetch(ctx, log, partition, offset)
 		var refusal *kerr.Error
 		if errors.As(err, &refusal) && !refusal.Retriable {
 			return 0, backoff.Permanent(err)
 		}
 		return next, err
-	}, backoff.WithContext(waits, ctx))
+	}, backoff.WithBackOff(waits), backoff.WithMaxElapsedTime(fetchPatience))
+	err = backoff.LastError(err)
 	if errors.Is(err, kerr.OffsetOutOfRange) {
 		err = fmt.Errorf("the records were deleted during the read: run the command again: %w", err)
 	}
