@@ -12,8 +12,8 @@ const firstVersion = "1010791"
 
 // The first version's godoc examples and quickstart are such programs, and check their own output.
 func TestExamplesOfTheFirstVersionStillPass(t *testing.T) {
-	if testing.Short() {
-		t.Skip("links a dozen test programs")
+	if !*newModules {
+		t.Skip("links a dozen test programs: run it with -new-modules")
 	}
 	if exec.CommandContext(t.Context(), "git", "-C", checkout, "cat-file", "-e", firstVersion).Run() != nil {
 		t.Skip("needs a git checkout with its history")
