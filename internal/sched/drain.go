@@ -41,6 +41,7 @@ func (p *Partition) halt() {
 		return
 	}
 	p.route.s.cutRuns()
+	p.route.s.wake()
 	p.halted = true
 	if p.busy == 0 {
 		close(p.quiet)

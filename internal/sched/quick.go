@@ -7,26 +7,32 @@ import (
 )
 
 // Calls of a few microseconds that never block run fastest on one worker for each
-// processor: more would mostly pass the lock around. So when a worker finds such
-// calls with a backlog behind them, the scheduler uses only that many workers, and
-// each takes a run of calls, for different keys, in one round of the lock.
+// processor, and calls that take less time than scheduling them on just one: more
+// workers would mostly pass the lock around. So when a worker finds such calls with
+// a backlog behind them, the scheduler uses only that many workers, and each takes a
+// run of calls, for different keys, in one round of the lock.
 //
 // A check every millisecond cuts the runs short, and stops counting calls that are
 // still running. It ends all this when the pace drops. So a call that blocks holds
 // up other keys for about that long.
 
 const (
-	timeEvery    = 256 // a worker reads the clock after so many calls
+	timeEvery    = 256 // a worker reads the clock once in so many calls
 	quickBacklog = 64 << 10
 	quickCheck   = time.Millisecond
-	quickPace    = 125 // the calls that each worker must finish between checks
-	longestRun   = 32
+	tinyCall     = 400 * time.Nanosecond
+	// The calls that each worker must finish between checks.
+	tinyPace, shortPace = 1000, 125
+
+	longestRun       = 32
+	triesForEachCall = 1000 // see lockAfter
 )
 
 // quickCalls is the lower limit on workers. Time is cut into rounds, each of
 // which ends with a check.
 type quickCalls struct {
 	workers  int // 0 while there is no such limit
+	pace     int
 	route    *Route
 	running  int // workers that took calls in this round
 	finished int // calls, in this round
@@ -55,32 +61,45 @@ func (q *quickCalls) nextRound() {
 	q.timer.Reset(quickCheck)
 }
 
-// stopwatch times a worker's calls.
+// stopwatch times some of one worker's calls.
 type stopwatch struct {
-	calls int
-	since time.Time
+	calls        int // since the last timed ones
+	timed        int // how many are being timed; 0 for none
+	began, ended time.Time
+	quick        bool // the calls since the last timed ones have all been quick
 }
 
-// quick counts calls, and now and then reports whether they have all been quick.
-func (w *stopwatch) quick(calls int) bool {
-	if w.calls += calls; w.calls < timeEvery {
-		return false
+func (w *stopwatch) start(calls int) {
+	w.calls, w.timed = w.calls+calls, 0
+	if w.calls >= timeEvery {
+		w.calls, w.timed, w.began = 0, calls, time.Now()
+		w.quick = w.began.Sub(w.ended) < quickCheck*timeEvery/shortPace
 	}
-	last := w.since
-	w.calls, w.since = 0, time.Now()
-	return w.since.Sub(last) < quickCheck*timeEvery/quickPace
+}
+
+func (w *stopwatch) stop() {
+	if w.timed > 0 {
+		w.ended = time.Now()
+	}
 }
 
 // limitForQuickCalls follows a worker's calls.
 func (s *Scheduler) limitForQuickCalls(w *worker) {
-	q, rt := &s.quick, w.calls[0].route
-	if !w.timer.quick(len(w.calls)) || rt.unseen < quickBacklog {
+	q, rt, timer := &s.quick, w.calls[0].route, &w.timer
+	if timer.timed == 0 || !timer.quick || rt.unseen < quickBacklog {
 		return
 	}
-	if q.route = rt; q.workers == 0 {
+	q.route = rt
+	switch tiny := timer.ended.Sub(timer.began) < tinyCall*time.Duration(timer.timed); {
+	case q.workers == 1 || q.workers > 1 && !tiny:
+		return
+	case tiny:
+		q.workers, q.pace = 1, tinyPace
+	default:
 		q.workers = runtime.GOMAXPROCS(0)
-		q.nextRound()
+		q.pace = shortPace * q.workers
 	}
+	q.nextRound()
 }
 
 // nextOfRun returns one more call for a worker that is taking calls, or nil. A
@@ -111,8 +130,19 @@ func (w *worker) goOn(i int, call *Call) bool {
 	return call.outcome.Evidence != Unavailable && w.at.CompareAndSwap(int32(i), int32(i+1))
 }
 
+// lockAfter takes the lock for a worker that has run these calls. After a run, it first tries for about
+// as long as another worker holds it for one, because a goroutine that sleeps takes far longer to wake.
+func (s *Scheduler) lockAfter(calls []*Call) {
+	for range (len(calls) - 1) * triesForEachCall {
+		if s.mu.TryLock() {
+			return
+		}
+	}
+	s.mu.Lock()
+}
+
 // cutRuns leaves each worker only the call that it has begun. Those before it have
-// their outcomes, and those after it are as if they had not been taken.
+// their outcomes, and those after it are as if they had not been taken. The caller wakes a worker for them.
 func (s *Scheduler) cutRuns() {
 	for _, w := range s.quick.inRuns {
 		if len(w.calls) < 2 {
@@ -126,7 +156,6 @@ func (s *Scheduler) cutRuns() {
 			}
 		}
 		s.quick.finished += at
-		s.wake()
 	}
 	s.quick.inRuns = s.quick.inRuns[:0]
 }
@@ -135,10 +164,13 @@ func (s *Scheduler) checkQuickCalls() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.cutRuns()
-	if q := &s.quick; q.workers == 0 || q.finished < quickPace*q.workers || s.closed {
+	q := &s.quick
+	if q.workers == 0 || q.finished < q.pace || s.closed {
 		q.workers, q.route = 0, nil
 	} else {
 		q.nextRound()
 	}
-	s.wake()
+	if q.workers != 1 { // a single worker that keeps up needs no company
+		s.wake()
+	}
 }

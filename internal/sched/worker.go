@@ -99,14 +99,16 @@ func (s *Scheduler) work(w *worker) {
 		}
 		s.mu.Unlock()
 
+		w.timer.start(len(calls))
 		for i, call := range calls {
 			call.outcome = call.route.Run(call)
 			if i == len(calls)-1 || !w.goOn(i, call) {
 				break
 			}
 		}
+		w.timer.stop()
 
-		s.mu.Lock()
+		s.lockAfter(calls)
 		s.limitForQuickCalls(w)
 		s.finishAll(w)
 	}
