@@ -1,4 +1,4 @@
 // Package database has benchmarks that compare package postgres with Watermill's
 // forwarder and with a sarama consumer group. They skip without a PostgreSQL server.
-// docs/postgres.md has the figures and the commands.
+// docs/performance.md has the figures and the commands.
 package database
