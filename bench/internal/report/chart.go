@@ -20,7 +20,7 @@ const (
 )
 
 // charted are the workloads that the chart shows, if they were run.
-var charted = []string{"cheap", "steady", "tail", "wide", "hot-key", "queue", "produce-async", "produce-sync"}
+var charted = []string{"steady", "tail", "once", "queue", "cheap", "produce-sync"}
 
 // SVG draws the main workloads, a row for each and a column for each broker.
 // A bar is a median on a linear scale from zero, and its line spans the rounds.

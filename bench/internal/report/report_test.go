@@ -14,7 +14,7 @@ import (
 func steady(rates ...[2]float64) Result {
 	r := Result{Broker: "kfake <1>", Workload: "steady", Size: workload.Smoke}
 	for _, pair := range rates {
-		r.Rounds = append(r.Rounds, workload.Round{"keyweir": {trial.Rate: pair[0]}, "ideal": {trial.Rate: pair[1]}})
+		r.Rounds = append(r.Rounds, workload.Round{"keyweir": {trial.Rate: pair[0]}, "ideal/staggered": {trial.Rate: pair[1]}})
 	}
 	return r
 }
