@@ -13,8 +13,8 @@ import (
 
 // The chart's measures, in pixels.
 const (
-	panelWidth = 450
-	labelWidth = 150
+	panelWidth = 480
+	labelWidth = 175
 	barWidth   = 220
 	lineHeight = 18
 )
