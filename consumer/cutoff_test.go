@@ -3,7 +3,9 @@ package consumer_test
 import (
 	"context"
 	"errors"
+	"maps"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -82,7 +84,6 @@ func (c uplinkConn) Write(p []byte) (int, error) {
 
 // overLinkFaults runs a test over each kind of outage in each kind of group.
 func overLinkFaults(t *testing.T, test func(*testing.T, *world, linkFault)) {
-	t.Parallel()
 	eachAtOnce(t, []linkFault{linkRefuses, linkSilent}, func(t *testing.T, down linkFault) {
 		eachAtOnce(t, groupModes, func(t *testing.T, m mode) { test(t, newWorld(t, m, testkafka.New(t)), down) })
 	})
@@ -128,7 +129,20 @@ func stopsBeforeItsPeerStarts(t *testing.T, w *world, cfg consumer.Config, cut f
 	return a
 }
 
-func TestCutOffMemberStopsItsCallsBeforeItsPeerStarts(t *testing.T) {
+// TestShortSessions is not parallel. Beside the tests that fill the processors with
+// thousands of goroutines, a heartbeat can wait for longer than such a session lasts.
+func TestShortSessions(t *testing.T) {
+	tests := map[string]func(*testing.T){
+		"a cut-off member stops its calls before its peer starts": cutOffMemberStopsFirst,
+		"refused heartbeats do not count as contact":              refusedHeartbeatsAreNoContact,
+		"an outage longer than the session is ridden out":         longOutageIsRiddenOut,
+		"a call of three sessions causes no rebalance":            longCallCausesNoRebalance,
+		"a stop that loses its partitions says so":                stopThatLosesItsPartitionsSaysSo,
+	}
+	eachAtOnce(t, slices.Collect(maps.Keys(tests)), func(t *testing.T, name string) { tests[name](t) })
+}
+
+func cutOffMemberStopsFirst(t *testing.T) {
 	overLinkFaults(t, func(t *testing.T, w *world, down linkFault) {
 		cfg := w.configWithQuickSession()
 		link := uplinkFor(&cfg)
@@ -141,8 +155,9 @@ func TestCutOffMemberStopsItsCallsBeforeItsPeerStarts(t *testing.T) {
 }
 
 // A broker that is itself cut off from the cluster still answers, with an error.
-func TestRefusedHeartbeatsDoNotCountAsContact(t *testing.T) {
-	overFakesAtOnce(t, groupModes, func(t *testing.T, w *world) {
+func refusedHeartbeatsAreNoContact(t *testing.T) {
+	eachAtOnce(t, groupModes, func(t *testing.T, m mode) {
+		w := newWorld(t, m, testkafka.Fake(t))
 		var fault *kfake.FaultHandle
 		stopsBeforeItsPeerStarts(t, w, w.configWithQuickSession(), func() {
 			id := w.groupMemberIDs()[0]
@@ -167,7 +182,7 @@ func TestRefusedHeartbeatsDoNotCountAsContact(t *testing.T) {
 	})
 }
 
-func TestOutageLongerThanTheSessionIsRiddenOut(t *testing.T) {
+func longOutageIsRiddenOut(t *testing.T) {
 	overLinkFaults(t, func(t *testing.T, w *world, down linkFault) {
 		topic, j := w.Topic(1), w.journal()
 		w.sendAroundHeld(topic, 1)
@@ -190,6 +205,31 @@ func TestOutageLongerThanTheSessionIsRiddenOut(t *testing.T) {
 		link.set("")
 		w.awaitCommit(topic, 0, aroundHeld+2)
 		j.exactlyOnce(aroundHeld + 2)
+	})
+}
+
+func longCallCausesNoRebalance(t *testing.T) {
+	eachAtOnce(t, groupModes, func(t *testing.T, mode mode) {
+		w := newWorld(t, mode, testkafka.New(t))
+		topic, j := w.Topic(1), w.journal()
+		cfg := w.configWithQuickSession()
+		var calls atomic.Int32
+		m := w.start(cfg, j.handle(topic, func(ctx context.Context, _ message) error {
+			calls.Add(1)
+			ctx, cancel := context.WithTimeout(ctx, 3*quickSession)
+			defer cancel()
+			if <-ctx.Done(); !errors.Is(ctx.Err(), context.DeadlineExceeded) {
+				t.Errorf("the call was cancelled: %v", context.Cause(ctx))
+			}
+			return nil
+		}))
+		m.owns(1)
+		before := m.Status().Rebalances
+		w.send(topic, 0, "long")
+		w.awaitCommit(topic, 0, 1)
+		if n := m.Status().Rebalances - before; calls.Load() != 1 || n != 0 {
+			t.Errorf("got %d calls and %d rebalances", calls.Load(), n)
+		}
 	})
 }
 

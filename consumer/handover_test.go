@@ -2,7 +2,6 @@ package consumer_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"reflect"
 	"sync/atomic"
@@ -263,30 +262,6 @@ func TestMembersThatStartTogetherAllWork(t *testing.T) {
 		j.exactlyOnce(5 * partitions)
 		for i, m := range members {
 			testkafka.Eventually(t, fmt.Sprintf("member %d to have worked", i), func() bool { return m.Status().Topics[0].Finished > 0 })
-		}
-	})
-}
-
-func TestCallOfThreeSessionsCausesNoRebalance(t *testing.T) {
-	overAtOnce(t, groupModes, func(t *testing.T, w *world) {
-		topic, j := w.Topic(1), w.journal()
-		cfg := w.configWithQuickSession()
-		var calls atomic.Int32
-		m := w.start(cfg, j.handle(topic, func(ctx context.Context, _ message) error {
-			calls.Add(1)
-			ctx, cancel := context.WithTimeout(ctx, 3*quickSession)
-			defer cancel()
-			if <-ctx.Done(); !errors.Is(ctx.Err(), context.DeadlineExceeded) {
-				t.Errorf("the call was cancelled: %v", context.Cause(ctx))
-			}
-			return nil
-		}))
-		m.owns(1)
-		before := m.Status().Rebalances
-		w.send(topic, 0, "long")
-		w.awaitCommit(topic, 0, 1)
-		if n := m.Status().Rebalances - before; calls.Load() != 1 || n != 0 {
-			t.Errorf("got %d calls and %d rebalances", calls.Load(), n)
 		}
 	})
 }

@@ -129,7 +129,7 @@ func (w *world) config() consumer.Config {
 	return cfg
 }
 
-// quickSession is short enough to wait out, and long enough for a busy machine.
+// quickSession is short enough to wait out. A test that must not lose it belongs in TestShortSessions.
 const quickSession = 1500 * time.Millisecond
 
 func (w *world) configWithQuickSession() consumer.Config {

@@ -105,6 +105,7 @@ func TestStopBeforeTheStartIsClean(t *testing.T) {
 }
 
 func TestStopIsBoundedWithTheBrokersGone(t *testing.T) {
+	t.Parallel()
 	overLinkFaults(t, func(t *testing.T, w *world, down linkFault) {
 		topic, j := w.Topic(1), w.journal()
 		w.sendAroundHeld(topic, 1)
@@ -118,8 +119,9 @@ func TestStopIsBoundedWithTheBrokersGone(t *testing.T) {
 	})
 }
 
-func TestStopThatLosesItsPartitionsBeforeTheLastCommitSaysSo(t *testing.T) {
-	overAtOnce(t, groupModes, func(t *testing.T, w *world) {
+func stopThatLosesItsPartitionsSaysSo(t *testing.T) {
+	eachAtOnce(t, groupModes, func(t *testing.T, mode mode) {
+		w := newWorld(t, mode, testkafka.New(t))
 		topic, j := w.Topic(1), w.journal()
 		w.sendAroundHeld(topic, 1)
 		cfg := w.configWithQuickSession()
