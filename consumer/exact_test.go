@@ -233,6 +233,28 @@ func TestOutputsThatTakeTooLongForOneTransactionGoInSeveral(t *testing.T) {
 	w.wantReceipts(out, 70)
 }
 
+func TestOneTransactionThatRunsOutOfTimeRepeatsNoCall(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, cooperative, testkafka.New(t))
+	in, out, cfg, j := w.Topic(1), w.Topic(1), w.exactConfig(), w.journal()
+	cfg.Rebalance.CommitInterval = 500 * time.Millisecond
+	var stalled atomic.Bool
+	tap(&cfg, func(key kmsg.Key, _ int) fate {
+		if key == kmsg.Produce && !stalled.Swap(true) {
+			return requestLost
+		}
+		return delivered
+	})
+	w.load(in, 1, 10, 30)
+	m := w.start(cfg, j.handle(in, func(ctx context.Context, m message) error {
+		return consumer.Emit(ctx, receipts(out), receipt{m.Key, m.Offset, strings.Repeat("x", 100_000)})
+	}))
+	w.awaitCommit(in, 0, 30)
+	m.stop()
+	w.wantReceipts(out, 30)
+	j.exactlyOnce(30)
+}
+
 func TestOutputsThatFillTheirRoomDoNotWaitForTheCommitInterval(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, cooperative, testkafka.New(t))

@@ -1,6 +1,7 @@
 package output
 
 import (
+	"context"
 	"errors"
 	"math"
 	"time"
@@ -15,6 +16,7 @@ import (
 // outputs that may gather follow what transactions have been seen to carry.
 
 const (
+	longestStall                      = 20 * time.Second
 	leastRoom                         = 64 << 10
 	quickTransaction, slowTransaction = time.Second, 2500 * time.Millisecond
 )
@@ -38,6 +40,19 @@ func (t *Transactions) Room() int64 {
 		return room
 	}
 	return math.MaxInt64
+}
+
+// staysLate follows each write, and reports whether they have all run out of time for longer than
+// a broker stalls. Giving up outputs has their calls run again, so one late write is not reason enough.
+func (t *Transactions) staysLate(began time.Time, err error) bool {
+	if !errors.Is(err, context.DeadlineExceeded) {
+		t.lateSince = time.Time{}
+		return false
+	}
+	if t.lateSince.IsZero() {
+		t.lateSince = began
+	}
+	return time.Since(t.lateSince) > longestStall
 }
 
 // lowerRoom makes the room a part of what the records take, and reports whether that has changed it.

@@ -35,12 +35,13 @@ var ErrInDoubt = errors.New("the transaction's outcome is unknown")
 // coordinator settle whatever the old one left, so there is one way to recover
 // from an abort, a timeout and a lost answer alike.
 type Transactions struct {
-	topics *Topics
-	prefix string
-	id     string
-	cl     *kgo.Client  // nil after a failure
-	room   atomic.Int64 // see Room; 0 for no limit
-	lost   *client.LostRequests
+	topics    *Topics
+	prefix    string
+	id        string
+	cl        *kgo.Client  // nil after a failure
+	room      atomic.Int64 // see Room; 0 for no limit
+	lost      *client.LostRequests
+	lateSince time.Time // see staysLate
 
 	Committed, Failed atomic.Int64
 }
@@ -141,7 +142,9 @@ func (t *Transactions) Commit(
 
 // write sends a transaction's records. After a failure, [Transactions.Refusal] knows which cannot be written.
 func (t *Transactions) write(ctx context.Context, records []*kgo.Record) error {
+	began := time.Now()
 	failed, err := flush(ctx, t.cl, records)
+	late := t.staysLate(began, err)
 	switch {
 	case invalid(err):
 		// Where invalid outputs are common, a transaction must be small to have no new one.
@@ -150,7 +153,7 @@ func (t *Transactions) write(ctx context.Context, records []*kgo.Record) error {
 		}
 	case failed != nil:
 		t.topics.learn(failed.Topic, err)
-	case errors.Is(err, context.DeadlineExceeded) && t.lowerRoom(records, 4):
+	case late && t.lowerRoom(records, 4):
 		return fmt.Errorf("%w: %w", ErrTooMany, err)
 	}
 	return err
