@@ -48,6 +48,7 @@ type handler struct {
 	history *historyWriter
 	calm    atomic.Bool // the spells are over
 	outputs keyweir.Topic[string, emitted]
+	failing outageRecords
 }
 
 var batchLimits = consumer.Batch{MaxRecords: 25, MaxWait: 20 * time.Millisecond}
@@ -96,7 +97,8 @@ func (h *handler) handle(ctx context.Context, batch []message) error {
 	failure := fmt.Errorf(callFormat+"failed", number, h.Name)
 	switch down, unavailable := h.Scenario.outage(time.Since(h.Epoch)); {
 	case !down || h.calm.Load():
-	case unavailable:
+		h.failing.reset()
+	case h.failing.tooFew(places[0], batch[0].Attempt), unavailable:
 		return consumer.Unavailable(failure)
 	default:
 		return failure

@@ -1,6 +1,9 @@
 package faults
 
-import "time"
+import (
+	"sync"
+	"time"
+)
 
 // outage reports whether every call fails at that time of the run, and if so
 // whether with Unavailable or with a plain error.
@@ -27,4 +30,30 @@ func (s Scenario) inOutages(epoch time.Time, faults []Fault) (n int) {
 		}
 	}
 	return n
+}
+
+// outageRecords are those that have failed on one member in the present outage.
+type outageRecords struct {
+	mu     sync.Mutex // guards places
+	places map[Place]bool
+}
+
+// tooFew notes a failure, and reports whether its record is running out of attempts with hardly any
+// others failing. That happens when a fault stops the fetching just as an outage begins. No consumer
+// can tell such records from poison, so the handler must say Unavailable, as on a quiet topic.
+func (o *outageRecords) tooFew(place Place, attempt int) bool {
+	const enough, lateAttempt = 12, 6
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.places == nil {
+		o.places = map[Place]bool{}
+	}
+	o.places[place] = true
+	return len(o.places) < enough && attempt >= lateAttempt
+}
+
+func (o *outageRecords) reset() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.places = nil
 }
