@@ -86,7 +86,7 @@ func build(cfg Config, handlers []Handler) (_ *Consumer, err error) {
 	}
 	c.engine, err = engine.New(engine.Config{
 		Cluster: cfg.Cluster, Group: cfg.Group, Shared: cfg.Share != nil, Concurrency: cfg.Concurrency, BufferBytes: cfg.BufferBytes,
-		Ordering: orderings[cfg.Ordering], CallTimeout: cfg.CallTimeout,
+		Ordering: orderings[cfg.Ordering], CallTimeout: cfg.CallTimeout, ExactlyOnce: cfg.ExactlyOnce,
 		Retry: cfg.Retry.forEngine(), DeadLetter: cfg.DeadLetter.forEngine(),
 		OnFlow: func() { c.source.reflow() },
 	})

@@ -27,6 +27,7 @@ type Config struct {
 	Cluster     keyweir.Cluster // for its logger and telemetry
 	Group       string
 	Shared      bool // it is a share group
+	ExactlyOnce bool
 	Concurrency int
 	BufferBytes int64
 	Ordering    sched.Ordering

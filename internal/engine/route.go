@@ -75,6 +75,7 @@ func (e *Engine) AddRoute(spec Spec) *Route {
 	limits := sched.RouteConfig{
 		Ordering: rt.policy.Ordering, Run: rt.run, Concurrency: spec.Concurrency, Limiter: spec.Limiter, ProbeWait: rt.policy.Retry.probeWait,
 		MaxRecords: spec.MaxRecords, MaxBytes: spec.MaxBytes, MaxWait: spec.MaxWait, TenantLimits: spec.TenantLimits,
+		Exact: e.cfg.ExactlyOnce,
 	}
 	if spec.Tenant != nil {
 		limits.Tenants = rt.tenants

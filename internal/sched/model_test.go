@@ -27,6 +27,7 @@ type scenario struct {
 	overflow bool // commits have little room
 	apart    bool // and point to a whole checkpoint, which can go missing
 	truncate bool
+	reorders bool     // halfway, a deploy changes the ordering to ByKey
 	reaches  []string // what must happen under some seed
 }
 
@@ -45,6 +46,7 @@ func TestSchedulerAgreesWithTheModel(t *testing.T) {
 		"no order":     {ordering: sched.Unordered, stuck: true, crowd: true, reaches: []string{"refill", "parked at a handover"}},
 		"tenants":      {tenants: true, stuck: true, crowd: true, deletes: true, reaches: []string{"refill", "batch", "opened parked"}},
 		"tenant flood": {tenants: true, crowd: true, reaches: []string{"refill", "parked at a handover"}},
+		"order added":  {ordering: sched.Unordered, reorders: true, stuck: true, deletes: true, reaches: []string{"refill", "key entry"}},
 		"deletion":     {stuck: true, deletes: true, reaches: []string{"refill", "refill below the log"}},
 		"truncation":   {stuck: true, truncate: true, reaches: []string{"truncation", "rewind", "replaced below the horizon"}},
 	} {
@@ -90,7 +92,7 @@ func newModel(t *testing.T, sc scenario, seed uint64, seen map[string]int) *mode
 	rng := rand.New(rand.NewPCG(seed, 1))
 	m := &model{
 		scenario: sc, rng: rng, seen: seen, budget: 64 << 10 << rng.IntN(4), workers: 1 + rng.IntN(8), size: 1 << rng.IntN(11),
-		cfg:  sched.RouteConfig{Ordering: sc.ordering, MaxRecords: 1},
+		cfg:  sched.RouteConfig{Ordering: sc.ordering, MaxRecords: 1, Exact: !sc.overflow && seed%2 == 0},
 		keys: append(distinct(1<<rng.IntN(7)), "", twinA, twinB), blocked: map[uint64]bool{}, started: map[*heldCall][]*entry{},
 	}
 	if rng.IntN(2) == 0 {
@@ -136,7 +138,10 @@ func newModel(t *testing.T, sc scenario, seed uint64, seen map[string]int) *mode
 }
 
 func (m *model) run() {
-	for range 400 {
+	for i := range 400 {
+		if m.reorders && i == 200 {
+			m.deployByKey()
+		}
 		m.step(m.lanes[m.rng.IntN(len(m.lanes))])
 		m.inspect()
 	}
@@ -156,6 +161,23 @@ func (m *model) run() {
 			m.t.Errorf("partition %d is all done, with status %+v (full: %v)", l.index, status, l.owner.Full())
 		}
 	}
+}
+
+// deployByKey moves every partition to a route with exactly-once and key order.
+func (m *model) deployByKey() {
+	old := m.rt
+	m.cfg.Ordering, m.cfg.Exact = sched.ByKey, true
+	m.rt = m.route(m.cfg)
+	for _, l := range m.lanes {
+		m.handOver(l)
+	}
+	old.Remove()
+	for _, c := range m.inspect() {
+		if c.Context.Err() != nil {
+			m.answer(c, false)
+		}
+	}
+	m.ordering = sched.ByKey
 }
 
 func (m *model) step(l *lane) {
@@ -289,7 +311,7 @@ func (m *model) answer(c *heldCall, trouble bool) {
 	for i, r := range c.Records {
 		e, result := m.started[c][i], sched.Result{Action: sched.Done}
 		switch {
-		case m.blocked[checkpoint.Hash(r.Key())]:
+		case m.blocked[checkpoint.Hash(r.Key())] && (!m.reorders || m.ordering == sched.ByKey || r.Offset%3 == 0):
 			result = sched.Result{Action: sched.Retry, Wait: 50 * time.Millisecond}
 		case whole:
 			result = sched.Result{Action: sched.Retry, Wait: wait, Tries: sched.Tries{MaxBatch: int32(len(c.Records)+1) / int32(1+kind%2)}}

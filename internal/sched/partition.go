@@ -46,6 +46,7 @@ type Partition struct {
 	finished  int64 // one past the highest finished offset
 	epoch     int32
 	inherited *checkpoint.Checkpoint // written only by Open and Add, with the lock held
+	scattered scattered
 }
 
 // Open takes on a partition whose first unfinished offset is from, or -1 if
@@ -64,6 +65,9 @@ func (rt *Route) Open(ctx context.Context, name Name, from int64, inherited *che
 	if inherited != nil {
 		p.inherited, p.finished, p.epoch = inherited, inherited.Horizon, inherited.Epoch
 		p.parkInherited()
+		if rt.Exact && rt.Ordering == ByKey && len(inherited.Runs) > 0 {
+			p.scattered = scattered{inherited, map[uint64]scatteredKey{}}
+		}
 	}
 	return p, p.read
 }
@@ -94,6 +98,7 @@ func (p *Partition) Add(n int, read func(i int) Input) {
 		p.enqueue(copies)
 		if p.inherited != nil && p.cursor() >= p.inherited.Horizon {
 			p.inherited = nil
+			p.scattered.allRead()
 		}
 		s.mu.Unlock()
 	}
@@ -123,13 +128,21 @@ func (p *Partition) chainID(offset int64, hash uint64) uint64 {
 
 func (p *Partition) alreadyDone(src *Input, hash uint64) bool {
 	old := p.inherited
-	if src.Offset < old.Horizon && src.Epoch > old.Epoch {
-		// The log was truncated and written again since the checkpoint.
+	if src.Offset >= old.Horizon {
+		return false
+	}
+	rewritten := src.Epoch > old.Epoch // the log was truncated and written again since the checkpoint
+	done := !rewritten && old.Done(src.Offset, hash)
+	if rewritten || p.scattered.old != nil {
 		p.route.s.mu.Lock()
 		defer p.route.s.mu.Unlock()
-		old.Horizon, p.finished = src.Offset, min(p.finished, src.Offset)
 	}
-	return old.Done(src.Offset, hash)
+	if rewritten {
+		old.Horizon, p.finished = src.Offset, min(p.finished, src.Offset)
+	} else if p.scattered.old != nil && !src.Marker {
+		p.scattered.note(src.Offset, hash, done)
+	}
+	return done
 }
 
 func (p *Partition) enqueue(records inbox) {
@@ -367,7 +380,7 @@ func (p *Partition) snapshot() (cp *checkpoint.Checkpoint, keys []heldKey) {
 		case byKey && (c.parked || p.finished-first > farBehind || c.bytes >= longChain*c.head.size()):
 			// The next owner can park a key that is named, and so need not read
 			// everything since that key's record before it gets to new ones.
-			keys = append(keys, heldKey{c.id, first})
+			keys = append(keys, heldKey{c.id, p.scattered.hold(cp, c.id, first)})
 		case c.parked: // unordered, so it has one record
 			cp.HoldOffset(int64(c.id))
 		default:

@@ -21,6 +21,8 @@ const (
 // RouteConfig says how a handler's records are run.
 type RouteConfig struct {
 	Ordering Ordering
+	// Exact says that no finished record may run again. Its checkpoints are never shortened.
+	Exact bool
 	// Run handles a call. It must not change the call or its records.
 	Run func(*Call) Outcome
 

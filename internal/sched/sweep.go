@@ -304,7 +304,7 @@ func (p *Partition) refill(src *Input, now int64) bool {
 	}
 	c := p.chains.get(p.chainID(src.Offset, checkpoint.Hash(src.Key)))
 	switch {
-	case src.Marker || c == nil || c.sweep != following || src.Offset < c.logFrom:
+	case src.Marker || c == nil || c.sweep != following || src.Offset < c.logFrom || p.scattered.wasDone(src.Offset, c.id):
 	case src.Offset > c.logLast: // this one comes through the inbox
 		p.leavePass(c, src.Offset)
 	case c.head != nil && (c.state == waiting || c.state == held || c.bytes >= p.quota() || s.isSlow(c)):
