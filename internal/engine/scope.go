@@ -13,18 +13,19 @@ import (
 
 // scope is what surrounds one call to a handler: its context, its span and its timing.
 type scope struct {
-	ctx     context.Context
-	call    *callContext
-	headers keyweir.Headers // of a single record
-	limits  *limits         // nil if ctx has no cancellation of its own
-	span    trace.Span      // nil if tracing is off
-	began   time.Time       // zero if metrics are off
+	ctx       context.Context
+	call      *callContext
+	headers   keyweir.Headers    // of a single record
+	lent      *loanContext       // nil unless the records are lent
+	stopTimer context.CancelFunc // nil without a time limit
+	span      trace.Span         // nil if tracing is off
+	began     time.Time          // zero if metrics are off
 }
 
 func (rt *Route) begin(s *scope, call *sched.Call) {
 	s.ctx = call.Context
 	if rt.spec.Timeout > 0 || call.Records[0].Ticket != nil {
-		s.ctx, s.limits = rt.limit(call)
+		rt.limit(s, call.Records)
 	}
 	if rt.spec.One != nil {
 		s.headers = Headers(call.Records[0])
@@ -33,46 +34,20 @@ func (rt *Route) begin(s *scope, call *sched.Call) {
 	s.call = rt.newCallContext(s.ctx)
 }
 
-// limits is what a call's own context holds on to.
-type limits struct {
-	cancel    context.CancelCauseFunc
-	stopTimer context.CancelFunc // nil without a time limit
-	stops     []func() bool      // one for each lent record
-	firstStop [1]func() bool
-}
-
-// limit ends a call's context at its time limit, or when a lent record is taken back.
-func (rt *Route) limit(call *sched.Call) (ctx context.Context, l *limits) {
-	ctx, l = call.Context, new(limits)
-	if call.Records[0].Ticket != nil {
-		ctx, l.cancel = context.WithCancelCause(ctx)
-		l.watch(call.Records)
-	}
-	if rt.spec.Timeout > 0 {
-		ctx, l.stopTimer = context.WithTimeoutCause(ctx, rt.spec.Timeout, ErrCallTimeout)
-	}
-	return ctx, l
-}
-
-func (l *limits) watch(records []*sched.Record) {
-	l.stops = l.firstStop[:0]
-	for _, r := range records {
-		if loan := r.Ticket.Context(); loan.Err() == nil {
-			r.Ticket.Begin()
-			l.stops = append(l.stops, context.AfterFunc(loan, func() { l.cancel(context.Cause(loan)) }))
+// limit ends a call's context when a lent record is taken back, or at its time limit.
+func (rt *Route) limit(s *scope, records []*sched.Record) {
+	if records[0].Ticket != nil {
+		s.lent = newLoanContext(s.ctx)
+		s.ctx = s.lent
+		for _, r := range records {
+			if loan := r.Ticket.Context(); loan.Err() == nil {
+				r.Ticket.Begin()
+				s.lent.loans = append(s.lent.loans, loan)
+			}
 		}
 	}
-}
-
-func (l *limits) release() {
-	for _, stop := range l.stops {
-		stop()
-	}
-	if l.stopTimer != nil {
-		l.stopTimer()
-	}
-	if l.cancel != nil {
-		l.cancel(nil)
+	if rt.spec.Timeout > 0 {
+		s.ctx, s.stopTimer = context.WithTimeoutCause(s.ctx, rt.spec.Timeout, ErrCallTimeout)
 	}
 }
 
@@ -88,8 +63,11 @@ func (rt *Route) end(s *scope, err error) error {
 	if s.span != nil || !s.began.IsZero() {
 		rt.report(s, err)
 	}
-	if s.limits != nil {
-		s.limits.release()
+	if s.stopTimer != nil {
+		s.stopTimer()
+	}
+	if s.lent != nil {
+		s.lent.end()
 	}
 	return err
 }
