@@ -55,14 +55,19 @@ func WithHeader(name string, value []byte) EmitOption {
 // WithTimestamp sets the record's timestamp. Default: the time when it is sent.
 func WithTimestamp(t time.Time) EmitOption { return EmitOption{timestamp: t} }
 
+func (opt EmitOption) addTo(r *kgo.Record) {
+	if opt.header != nil {
+		r.Headers = append(r.Headers, *opt.header)
+	} else {
+		r.Timestamp = opt.timestamp
+	}
+}
+
+// newOutput is small enough to be inlined, which keeps the record off the heap.
 func newOutput(opts []EmitOption) *kgo.Record {
 	r := new(kgo.Record)
 	for _, opt := range opts {
-		if opt.header != nil {
-			outgoing.AddHeader(r, *opt.header)
-		} else {
-			r.Timestamp = opt.timestamp
-		}
+		opt.addTo(r)
 	}
 	return r
 }

@@ -183,11 +183,11 @@ func (c *claim) withNote(done *checkpoint.Checkpoint) *rebalance.Checkpoint {
 	return &rebalance.Checkpoint{Horizon: done.Horizon, Epoch: done.Epoch, Runs: done.Runs, Keys: done.Keys, Note: note}
 }
 
-func (c *claim) ProgressAndOutputs() (progress *rebalance.Checkpoint, records []*kgo.Record, stored func()) {
+func (c *claim) ProgressAndOutputs() (progress *rebalance.Checkpoint, records []*output.Records, stored func()) {
 	done, outputs := c.Partition.ProgressAndOutputs()
-	records = make([]*kgo.Record, 0, len(outputs))
-	for _, o := range outputs {
-		records = append(records, engine.Records(o)...)
+	records = make([]*output.Records, len(outputs))
+	for i, o := range outputs {
+		records[i] = engine.Records(o)
 	}
 	return c.withNote(done), records, func() {
 		c.DropOutputs(len(outputs))

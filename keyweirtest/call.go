@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"testing"
 	"time"
 
@@ -45,7 +44,12 @@ type Result struct {
 // Emitted returns what a call that succeeded has emitted for one topic, in order.
 func Emitted[K, V any](t testing.TB, result Result, topic keyweir.Topic[K, V]) []consumer.Message[K, V] {
 	t.Helper()
-	records := slices.DeleteFunc(slices.Clone(engine.Records(result.emitted)), func(r *kgo.Record) bool { return r.Topic != topic.Name() })
+	var records []*kgo.Record
+	for _, r := range engine.Records(result.emitted).Unpack() {
+		if r.Topic == topic.Name() {
+			records = append(records, &r)
+		}
+	}
 	messages, err := decode(t.Context(), topic, records)
 	if err != nil {
 		t.Fatalf("keyweirtest: %v", err)

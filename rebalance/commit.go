@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/keyweir/keyweir/internal/checkpoint"
+	"github.com/keyweir/keyweir/internal/output"
 )
 
 const (
@@ -34,7 +34,7 @@ type commit struct {
 	stored   bool  // the broker already has it, so sending it only renews it
 	err      error
 
-	outputs     []*kgo.Record // to commit with it, in a transaction
+	outputs     []*output.Records // to commit with it, in a transaction
 	dropOutputs func()
 }
 

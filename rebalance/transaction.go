@@ -10,7 +10,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/keyweir/keyweir/internal/checkpoint"
@@ -35,11 +34,11 @@ type exactWork interface {
 type exactClaim interface {
 	// ProgressAndOutputs is Progress, with the outputs of the records that it says are
 	// done. Calling stored lets go of those outputs.
-	ProgressAndOutputs() (progress *Checkpoint, outputs []*kgo.Record, stored func())
+	ProgressAndOutputs() (progress *Checkpoint, outputs []*output.Records, stored func())
 }
 
 // progressAndOutputs asks a claim for its progress.
-func (s *session) progressAndOutputs(h *holding) (progress *Checkpoint, outputs []*kgo.Record, stored func()) {
+func (s *session) progressAndOutputs(h *holding) (progress *Checkpoint, outputs []*output.Records, stored func()) {
 	if s.transactions == nil {
 		return h.claim.Progress(), nil, nil
 	}
@@ -60,7 +59,7 @@ func (s *session) sendTransaction(ctx context.Context, plain *kmsg.OffsetCommitR
 		}
 		req.Topics = append(req.Topics, topic)
 	}
-	var outputs []*kgo.Record
+	var outputs []*output.Records
 	for _, c := range commits {
 		outputs = append(outputs, c.outputs...)
 	}

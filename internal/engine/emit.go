@@ -71,14 +71,7 @@ type emitted struct {
 	index map[Place]int // nil for a handler of single records
 	stray error         // an Emit that named no record of the batch
 
-	// Room for the usual case, a single record with one output.
-	first       [1]emission
-	firstRecord [1]*kgo.Record
-}
-
-type emission struct {
-	records []*kgo.Record
-	err     error // of the first Emit that failed
+	first [1]emission // room for the usual case, a single record
 }
 
 // Place names a record.
@@ -104,7 +97,7 @@ var (
 	errNoRecord = errors.New("in a batch, consumer.Emit needs the context from consumer.For with one of the batch's messages")
 )
 
-// Emit keeps a record with ctx's call. If encoding it failed, encodeErr says so.
+// Emit keeps a copy of a record with ctx's call. If encoding it failed, encodeErr says so.
 // An error also fails the record that the output belongs to.
 func Emit(ctx context.Context, r *kgo.Record, partitioner keying.Partitioner, encodeErr error) error {
 	c, ok := ctx.Value(callKey{}).(*callContext)
@@ -137,7 +130,7 @@ func Emit(ctx context.Context, r *kgo.Record, partitioner keying.Partitioner, en
 		all.stray = errNoRecord
 		return errNoRecord
 	case err == nil:
-		of.records = append(of.records, r)
+		of.Add(r)
 	case of.err == nil:
 		of.err = err
 	}
@@ -159,10 +152,7 @@ func (e *Engine) prepare(ctx context.Context, r *kgo.Record, partitioner keying.
 
 func (all *emitted) emissionFor(ctx context.Context, single bool) *emission {
 	if single {
-		if all.of == nil {
-			all.of = all.first[:]
-			all.of[0].records = all.firstRecord[:0]
-		}
+		all.of = all.first[:]
 		return &all.of[0]
 	}
 	record, named := ctx.Value(recordKey{}).(Place)
@@ -217,11 +207,8 @@ func (e *Engine) attribute(of *emission, r *sched.Record) {
 	if e.Outputs.Topics == nil || e.Outputs.Writer != nil {
 		return
 	}
-	output.SetOrigin(of.records, output.Origin{Topic: r.Partition().Topic, Partition: r.Partition().Index, Offset: r.Offset})
-	for _, record := range of.records {
-		if of.err == nil {
-			of.err = Mark(ErrPermanent, e.Outputs.Topics.Refused(record))
-		}
+	if of.Origin = originOf(r); of.err == nil {
+		of.err = Mark(ErrPermanent, e.Outputs.Topics.Refused(&of.Records))
 	}
 }
 
@@ -247,93 +234,4 @@ func withEmitErrors(result, stray error, emissions []emission, given []int) erro
 		return nil
 	}
 	return each
-}
-
-// emitOutput is the [sched.Output] of a record whose call has emitted others.
-type emitOutput struct {
-	rt      *Route
-	records []*kgo.Record
-	size    int64
-	letter  bool // it is the record's dead letter
-}
-
-// Records returns what an output of a [sched.Done] or [sched.Write] result holds.
-func Records(o sched.Output) []*kgo.Record {
-	if emitted, ok := o.(*emitOutput); ok {
-		return emitted.records
-	}
-	return nil
-}
-
-// Stored counts outputs that their source has committed.
-func (rt *Route) Stored(outputs []sched.Output) {
-	var letters, emitted int64
-	for _, o := range outputs {
-		if o := o.(*emitOutput); o.letter {
-			letters++
-		} else {
-			emitted += int64(len(o.records))
-		}
-	}
-	rt.DeadLetters.Add(letters)
-	rt.Emitted.Add(emitted)
-}
-
-func (o *emitOutput) Size() int64 { return o.size }
-
-func (o *emitOutput) Write(ctx context.Context, r *sched.Record) sched.Result {
-	rt := o.rt
-	if takenBack(r) {
-		return sched.Result{Action: sched.Done}
-	}
-	err := rt.e.Outputs.Writer.Write(ctx, o.records)
-	if err == nil {
-		rt.Emitted.Add(int64(len(o.records)))
-	} else if ctx.Err() == nil && rt.heldLog.Allow() {
-		rt.log.Error("a record's outputs could not be written, and it is held until they can",
-			"partition", r.Partition().Index, "offset", r.Offset, "error", describe(err))
-	}
-	return rt.afterWrite(r, err)
-}
-
-// attachOutputs gives the records that have succeeded what they emitted.
-func (rt *Route) attachOutputs(call *sched.Call, results []sched.Result, emissions []emission) {
-	var firstOfKey map[sched.ChainID]*emitOutput
-	for i, r := range call.Records {
-		if results[i].Action != sched.Done || results[i].Err != nil || len(emissions[i].records) == 0 {
-			continue
-		}
-		// A key waits for each of its writes, so its records in a batch share one.
-		if first := firstOfKey[r.Chain()]; first != nil {
-			first.records, first.size = append(first.records, emissions[i].records...), first.size+output.Size(emissions[i].records)
-			continue
-		}
-		out := &emitOutput{rt: rt, records: emissions[i].records, size: output.Size(emissions[i].records)}
-		results[i].Output, results[i].Tries = out, r.Tries
-		if rt.e.Outputs.Writer == nil {
-			continue
-		}
-		results[i].Action = sched.Write
-		if firstOfKey == nil && i < len(call.Records)-1 {
-			firstOfKey = map[sched.ChainID]*emitOutput{}
-		}
-		if firstOfKey != nil {
-			firstOfKey[r.Chain()] = out
-		}
-	}
-}
-
-// stageLetter is the write of a dead letter with exactly-once: the record is done
-// once its letter is known to be fit for the next transaction.
-func (rt *Route) stageLetter(r *sched.Record, l Letter) sched.Result {
-	l.Group = rt.e.cfg.Group
-	records := []*kgo.Record{l.Record(rt.policy.DeadLetter.Topic)}
-	output.SetOrigin(records, output.Origin{Topic: l.Topic, Partition: l.Partition, Offset: l.Offset})
-	err := rt.e.Outputs.Topics.Check(records[0])
-	rt.logDisposal(context.Background(), "sent to the dead-letter topic", l, err)
-	result := rt.afterWrite(r, err)
-	if err == nil {
-		result.Output = &emitOutput{rt: rt, records: records, size: output.Size(records), letter: true}
-	}
-	return result
 }

@@ -2,13 +2,12 @@ package engine
 
 import (
 	"context"
-	"encoding/binary"
-	"unsafe"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/keyweir/keyweir"
 	"github.com/keyweir/keyweir/internal/fetch"
+	"github.com/keyweir/keyweir/internal/packed"
 	"github.com/keyweir/keyweir/internal/sched"
 )
 
@@ -41,13 +40,11 @@ func (e *Engine) NextWant(ctx context.Context) (fetch.Want, error) {
 
 // inputs reads records for the scheduler. Each input is good until the next is read.
 func inputs(records []*kgo.Record) func(int) sched.Input {
-	var scratch []byte
+	var headers []byte
 	return func(i int) sched.Input {
 		r := records[i]
-		var headers []byte
-		if len(r.Headers) > 0 {
-			scratch = packHeaders(scratch[:0], r.Headers)
-			headers = scratch
+		if len(r.Headers) > 0 || len(headers) > 0 {
+			headers = packed.AppendHeaders(headers[:0], r.Headers)
 		}
 		return sched.Input{
 			Offset: r.Offset, Millis: r.Timestamp.UnixMilli(), Epoch: r.LeaderEpoch, Marker: r.Attrs.IsControl(),
@@ -56,38 +53,5 @@ func inputs(records []*kgo.Record) func(int) sched.Input {
 	}
 }
 
-// packHeaders writes a count, and for each header two lengths, its name and its value.
-// A null value has the length -1.
-func packHeaders(b []byte, headers []kgo.RecordHeader) []byte {
-	b = binary.LittleEndian.AppendUint32(b, uint32(len(headers)))
-	for _, h := range headers {
-		valueLen := int32(len(h.Value))
-		if h.Value == nil {
-			valueLen = -1
-		}
-		b = binary.LittleEndian.AppendUint32(b, uint32(len(h.Key)))
-		b = binary.LittleEndian.AppendUint32(b, uint32(valueLen))
-		b = append(append(b, h.Key...), h.Value...)
-	}
-	return b
-}
-
 // Headers returns a record's headers, which share its bytes.
-func Headers(r *sched.Record) keyweir.Headers { return unpackHeaders(r.Headers()) }
-
-func unpackHeaders(b []byte) keyweir.Headers {
-	if len(b) == 0 {
-		return nil
-	}
-	headers := make(keyweir.Headers, binary.LittleEndian.Uint32(b))
-	b = b[4:]
-	for i := range headers {
-		nameLen, valueLen := int(binary.LittleEndian.Uint32(b)), int(int32(binary.LittleEndian.Uint32(b[4:])))
-		// No slice that is handed out covers the name, so its bytes cannot change.
-		headers[i].Key, b = unsafe.String(unsafe.SliceData(b[8:]), nameLen), b[8+nameLen:]
-		if valueLen >= 0 {
-			headers[i].Value, b = b[:valueLen:valueLen], b[valueLen:]
-		}
-	}
-	return headers
-}
+func Headers(r *sched.Record) keyweir.Headers { return packed.Headers(r.Headers()) }

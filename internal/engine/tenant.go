@@ -6,6 +6,7 @@ import (
 
 	"github.com/keyweir/keyweir"
 	"github.com/keyweir/keyweir/internal/guard"
+	"github.com/keyweir/keyweir/internal/packed"
 	"github.com/keyweir/keyweir/internal/sched"
 )
 
@@ -45,7 +46,7 @@ func (rt *Route) tenants(records []sched.Input, tenants []sched.Tenant) {
 			for next < len(records) {
 				i, r := next, &records[next]
 				if next++; r.Value != nil {
-					name, err := rt.spec.Tenant(ctx, r.Key, r.Value, unpackHeaders(r.Headers))
+					name, err := rt.spec.Tenant(ctx, r.Key, r.Value, packed.Headers(r.Headers))
 					tenants[i] = sched.Tenant{Name: name, OK: err == nil}
 				}
 			}

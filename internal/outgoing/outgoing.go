@@ -50,11 +50,12 @@ func NewEncoder[K, V any](topic keyweir.Topic[K, V]) (Encoder[K, V], error) {
 var checked sync.Map
 
 // RememberedEncoder is NewEncoder for a caller that is given the topic with each
-// record. Checking a topic costs more than encoding, so it does that once.
+// record. Checking a topic costs more than encoding, so it does that once. The caller
+// must copy each record, whose value may be the user's own bytes.
 func RememberedEncoder[K, V any](topic keyweir.Topic[K, V]) Encoder[K, V] {
 	known, _ := checked.Load(topic.Name())
 	if encoder, ok := known.(*Encoder[K, V]); ok && !topic.External() && topic.Codec() != nil && topic.Partitioner() == encoder.Partitioner() {
-		return Encoder[K, V]{topic, nil, encoder.copyValues}
+		return Encoder[K, V]{topic: topic}
 	}
 	encoder, err := NewEncoder(topic)
 	if err == nil {

@@ -13,8 +13,8 @@ import (
 )
 
 // A broker refuses a whole batch for one invalid record, and franz-go then fails
-// all that it has for the partition. So the answer for a record says nothing about
-// that record until it has been sent alone.
+// all that it has for the partition. So the answer says nothing about a consumed
+// record until its outputs have been sent alone.
 
 // invalidFor is how long a refusal is remembered. The handler must get to its record again in that time.
 const invalidFor = 10 * time.Minute
@@ -34,61 +34,50 @@ type Origin struct {
 	Offset    int64
 }
 
-type originContext struct {
-	context.Context
-	origin Origin
-}
-
-// SetOrigin says whose outputs the records are.
-func SetOrigin(records []*kgo.Record, origin Origin) {
-	ctx := &originContext{context.Background(), origin}
-	for _, r := range records {
-		r.Context = ctx
-	}
-}
-
 type refusal struct {
 	err   error
 	until time.Time
 }
 
-// Refused returns the broker's answer to an earlier output for r's topic with r's origin, if that was invalid.
-func (t *Topics) Refused(r *kgo.Record) error {
-	from, ok := r.Context.(*originContext)
-	if !ok || !t.anyRefused.Load() {
+// Refused returns the broker's answer to earlier outputs with the same origin, if
+// that was invalid and one of these is for the same topic.
+func (t *Topics) Refused(rs *Records) error {
+	if !t.anyRefused.Load() {
 		return nil
 	}
-	if known, ok := t.topic(r.Topic).facts.Load().refused[from.origin]; ok && time.Now().Before(known.until) {
-		return fmt.Errorf("%w: %w", ErrRefused, known.err)
+	for _, r := range rs.Unpack() {
+		if known, ok := t.topic(r.Topic).facts.Load().refused[rs.Origin]; ok && time.Now().Before(known.until) {
+			return fmt.Errorf("%w: %w", ErrRefused, known.err)
+		}
 	}
 	return nil
 }
 
-// findInvalid sends ever smaller parts of records, which as a whole were refused, and
-// remembers those that are refused alone. cl must be in a transaction that will be
+// findInvalid sends ever smaller parts of outputs, which as a whole were refused for topic,
+// and remembers the origins that are refused alone. cl must be in a transaction that will be
 // aborted. It returns how many it has found by the end of ctx.
-func (t *Topics) findInvalid(ctx context.Context, cl *kgo.Client, records []*kgo.Record, answer error) (found int) {
+func (t *Topics) findInvalid(ctx context.Context, cl *kgo.Client, outputs []*Records, topic string, answer error) (found int) {
 	byTopic, until := map[string]map[Origin]refusal{}, time.Now().Add(invalidFor)
-	var search func([]*kgo.Record, error)
-	search = func(records []*kgo.Record, answer error) {
-		if len(records) > 1 {
-			for _, half := range [][]*kgo.Record{records[:len(records)/2], records[len(records)/2:]} {
-				if ctx.Err() != nil {
-					return
-				}
-				if _, err := flush(ctx, cl, half); invalid(err) {
-					search(half, err)
-				}
+	var search func([]*Records, string, error)
+	search = func(outputs []*Records, topic string, answer error) {
+		if len(outputs) == 1 {
+			if byTopic[topic] == nil {
+				byTopic[topic] = map[Origin]refusal{}
 			}
-		} else if from, ok := records[0].Context.(*originContext); ok {
-			if byTopic[records[0].Topic] == nil {
-				byTopic[records[0].Topic] = map[Origin]refusal{}
-			}
-			byTopic[records[0].Topic][from.origin] = refusal{answer, until}
+			byTopic[topic][outputs[0].Origin] = refusal{answer, until}
 			found++
+			return
+		}
+		for _, half := range [][]*Records{outputs[:len(outputs)/2], outputs[len(outputs)/2:]} {
+			if ctx.Err() != nil {
+				return
+			}
+			if topic, err := flush(ctx, cl, half); invalid(err) {
+				search(half, topic, err)
+			}
 		}
 	}
-	search(records, answer)
+	search(outputs, topic, answer)
 	for name, refused := range byTopic {
 		t.anyRefused.Store(true)
 		t.topic(name).change(func(f *facts) {

@@ -5,10 +5,6 @@ import (
 	"errors"
 	"math"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kgo"
-
-	"github.com/keyweir/keyweir/internal/outgoing"
 )
 
 // A transaction takes all the outputs so far, and has only seconds. Over a slow link
@@ -25,16 +21,7 @@ const (
 // and made again within [Transactions.Room].
 var ErrTooMany = errors.New("the outputs were too many for one transaction")
 
-// Size returns about how much memory the records take.
-func Size(records []*kgo.Record) (bytes int64) {
-	const perRecord = 256
-	for _, r := range records {
-		bytes += perRecord + int64(outgoing.Size(r))
-	}
-	return bytes
-}
-
-// Room returns the [Size] of outputs from which no more calls should start.
+// Room returns the [Records.Size] of outputs from which no more calls should start.
 func (t *Transactions) Room() int64 {
 	if room := t.room.Load(); room > 0 {
 		return room
@@ -55,9 +42,9 @@ func (t *Transactions) staysLate(began time.Time, err error) bool {
 	return time.Since(t.lateSince) > longestStall
 }
 
-// lowerRoom makes the room a part of what the records take, and reports whether that has changed it.
-func (t *Transactions) lowerRoom(records []*kgo.Record, part int64) bool {
-	size, before := Size(records), t.Room()
+// lowerRoom makes the room a part of what the outputs take, and reports whether that has changed it.
+func (t *Transactions) lowerRoom(outputs []*Records, part int64) bool {
+	size, before := totalSize(outputs), t.Room()
 	if size <= leastRoom {
 		return false
 	}
@@ -66,11 +53,11 @@ func (t *Transactions) lowerRoom(records []*kgo.Record, part int64) bool {
 }
 
 // adaptRoom follows a transaction that was committed.
-func (t *Transactions) adaptRoom(records []*kgo.Record, took time.Duration) {
+func (t *Transactions) adaptRoom(outputs []*Records, took time.Duration) {
 	switch room := t.room.Load(); {
 	case took > slowTransaction:
-		t.lowerRoom(records, 2)
+		t.lowerRoom(outputs, 2)
 	case took < quickTransaction && room > 0:
-		t.room.Store(max(room, 2*Size(records)))
+		t.room.Store(max(room, 2*totalSize(outputs)))
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -84,12 +85,12 @@ func (t *Topics) topic(name string) *topic {
 	if !ok {
 		fresh := new(topic)
 		fresh.facts.Store(&facts{rules: rules{limit: defaultLimit}, err: errors.New("it has not been looked up")})
-		known, _ = t.known.LoadOrStore(name, fresh)
+		known, _ = t.known.LoadOrStore(strings.Clone(name), fresh) // the name may be part of a record
 	}
 	return known.(*topic)
 }
 
-// Admit is Check for a new record, and says how its topic's keys are placed. Default: as Java does.
+// Admit is Check for one new record, and says how its topic's keys are placed. Default: as Java does.
 func (t *Topics) Admit(r *kgo.Record, p keying.Partitioner) error {
 	known := t.topic(r.Topic)
 	if known.partitioner.Load() != uint64(p) {
@@ -98,9 +99,17 @@ func (t *Topics) Admit(r *kgo.Record, p keying.Partitioner) error {
 	return t.check(known, r)
 }
 
-// Check returns why r cannot be written. The error matches [outgoing.ErrTooLarge]
-// or [ErrRefused] if the record is at fault, and otherwise its topic is.
-func (t *Topics) Check(r *kgo.Record) error { return t.check(t.topic(r.Topic), r) }
+// Check returns why the records cannot be written. The error matches [outgoing.ErrTooLarge]
+// or [ErrRefused] if a record is at fault, and otherwise its topic is.
+func (t *Topics) Check(rs *Records) error {
+	records := rs.Unpack()
+	for i := range records {
+		if err := t.check(t.topic(records[i].Topic), &records[i]); err != nil {
+			return err
+		}
+	}
+	return t.Refused(rs)
+}
 
 func (t *Topics) check(known *topic, r *kgo.Record) error {
 	f := t.factsOf(known, r.Topic)
@@ -117,7 +126,7 @@ func (t *Topics) check(known *topic, r *kgo.Record) error {
 		return fmt.Errorf("%w: it takes about %d bytes, and topic %q allows %d: emit less, or raise the topic's max.message.bytes",
 			outgoing.ErrTooLarge, size, r.Topic, f.most())
 	}
-	return cmp.Or(f.window.check(r), t.Refused(r))
+	return f.window.check(r)
 }
 
 func (t *Topics) factsOf(known *topic, name string) *facts {
@@ -222,52 +231,4 @@ func (t *Topics) connect(more ...kgo.Opt) (*kgo.Client, error) {
 		kgo.MaxBufferedRecords(1 << 30), // the consumer's buffer bounds them
 		kgo.MaxBufferedBytes(0),
 	}, more...)...)
-}
-
-// flush is produce for a client that sends only when it is told to.
-func flush(ctx context.Context, cl *kgo.Client, records []*kgo.Record) (failed *kgo.Record, err error) {
-	return produce(ctx, cl, records, func() { _ = cl.Flush(ctx) }) // each record has its own answer
-}
-
-// produce sends copies of the records, since a client changes those that it is
-// given. It returns the first that failed, or an error if ctx ends first.
-func produce(ctx context.Context, cl *kgo.Client, records []*kgo.Record, sent func()) (failed *kgo.Record, err error) {
-	type answer struct {
-		record *kgo.Record
-		err    error
-	}
-	var first atomic.Pointer[answer]
-	var left atomic.Int64
-	left.Store(int64(len(records)))
-	done := make(chan struct{})
-	promise := func(r *kgo.Record, err error) {
-		if err != nil {
-			first.CompareAndSwap(nil, &answer{r, err})
-		}
-		if left.Add(-1) == 0 {
-			close(done)
-		}
-	}
-	copies, now := make([]kgo.Record, len(records)), time.Now()
-	for i, r := range records {
-		copies[i] = *r
-		copies[i].Context = nil
-		if r.Timestamp.IsZero() {
-			copies[i].Timestamp = now
-		}
-		// A record does not get ctx, whose end would fail other callers' records too.
-		cl.Produce(context.Background(), &copies[i], promise)
-	}
-	sent()
-	select {
-	case <-done:
-	case <-ctx.Done():
-	}
-	if a := first.Load(); a != nil {
-		return a.record, client.TopicError(a.record.Topic, a.err)
-	}
-	if left.Load() > 0 {
-		return nil, context.Cause(ctx)
-	}
-	return nil, nil
 }

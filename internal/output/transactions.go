@@ -111,10 +111,10 @@ func (t *Transactions) Settle(ctx context.Context) error {
 	return nil
 }
 
-// Commit writes the records and the offsets in one transaction. If the group
+// Commit writes the outputs and the offsets in one transaction. If the group
 // refuses an offset, Commit returns its answer and no error, and nothing is committed.
 func (t *Transactions) Commit(
-	ctx context.Context, records []*kgo.Record, offsets *kmsg.TxnOffsetCommitRequest,
+	ctx context.Context, outputs []*Records, offsets *kmsg.TxnOffsetCommitRequest,
 ) (*kmsg.TxnOffsetCommitResponse, error) {
 	if err := t.Settle(ctx); err != nil {
 		return nil, err
@@ -122,11 +122,11 @@ func (t *Transactions) Commit(
 	ctx, cancel := context.WithTimeout(ctx, transactionTimeout)
 	defer cancel()
 	began := time.Now()
-	resp, err := t.prepare(ctx, records, offsets)
+	resp, err := t.prepare(ctx, outputs, offsets)
 	if err == nil && firstError(resp) == nil {
 		if err = t.cl.EndTransaction(ctx, kgo.TryCommit); err == nil {
 			t.Committed.Add(1)
-			t.adaptRoom(records, time.Since(began))
+			t.adaptRoom(outputs, time.Since(began))
 			if t.lost.Any() {
 				t.Close()
 			}
@@ -141,31 +141,31 @@ func (t *Transactions) Commit(
 }
 
 // write sends a transaction's records. After a failure, [Transactions.Refusal] knows which cannot be written.
-func (t *Transactions) write(ctx context.Context, records []*kgo.Record) error {
+func (t *Transactions) write(ctx context.Context, outputs []*Records) error {
 	began := time.Now()
-	failed, err := flush(ctx, t.cl, records)
+	failed, err := flush(ctx, t.cl, outputs)
 	late := t.staysLate(began, err)
 	switch {
 	case invalid(err):
 		// Where invalid outputs are common, a transaction must be small to have no new one.
-		if t.topics.findInvalid(ctx, t.cl, records, err) > 1 || ctx.Err() != nil {
-			t.lowerRoom(records, 4)
+		if t.topics.findInvalid(ctx, t.cl, outputs, failed, err) > 1 || ctx.Err() != nil {
+			t.lowerRoom(outputs, 4)
 		}
-	case failed != nil:
-		t.topics.learn(failed.Topic, err)
-	case late && t.lowerRoom(records, 4):
+	case failed != "":
+		t.topics.learn(failed, err)
+	case late && t.lowerRoom(outputs, 4):
 		return fmt.Errorf("%w: %w", ErrTooMany, err)
 	}
 	return err
 }
 
 func (t *Transactions) prepare(
-	ctx context.Context, records []*kgo.Record, offsets *kmsg.TxnOffsetCommitRequest,
+	ctx context.Context, outputs []*Records, offsets *kmsg.TxnOffsetCommitRequest,
 ) (*kmsg.TxnOffsetCommitResponse, error) {
 	if err := t.cl.BeginTransaction(); err != nil {
 		return nil, err
 	}
-	err := t.write(ctx, records)
+	err := t.write(ctx, outputs)
 	if err != nil {
 		return nil, err
 	}
@@ -214,10 +214,10 @@ func firstError(resp *kmsg.TxnOffsetCommitResponse) error {
 	return nil
 }
 
-// Refusal returns why one of the records can no longer be written, if one cannot.
-func (t *Transactions) Refusal(records []*kgo.Record) error {
-	for _, r := range records {
-		if err := t.topics.Check(r); err != nil {
+// Refusal returns why one of the outputs can no longer be written, if one cannot.
+func (t *Transactions) Refusal(outputs []*Records) error {
+	for _, rs := range outputs {
+		if err := t.topics.Check(rs); err != nil {
 			return err
 		}
 	}

@@ -28,11 +28,9 @@ type connection struct {
 
 // Write returns nil once the brokers have all the records, of which there must be
 // at least one. After an error, any of them may have been written.
-func (w *Writer) Write(ctx context.Context, records []*kgo.Record) error {
-	for _, r := range records {
-		if err := w.Topics.Check(r); err != nil {
-			return err
-		}
+func (w *Writer) Write(ctx context.Context, records *Records) error {
+	if err := w.Topics.Check(records); err != nil {
+		return err
 	}
 	err := w.write(ctx, &w.shared, records)
 	if invalid(err) { // or another caller's record is
@@ -45,15 +43,15 @@ func (w *Writer) Write(ctx context.Context, records []*kgo.Record) error {
 	return err
 }
 
-func (w *Writer) write(ctx context.Context, c *connection, records []*kgo.Record) error {
+func (w *Writer) write(ctx context.Context, c *connection, records *Records) error {
 	cl, err := c.client(w.Topics)
 	if err != nil {
 		return err
 	}
-	failed, err := produce(ctx, cl, records, func() {})
+	failed, err := produce(ctx, cl, []*Records{records}, func() {})
 	// A client remembers a batch limit, a topic's ID and a refused producer ID for life.
-	if failed != nil && !invalid(err) && errors.As(err, new(*kerr.Error)) {
-		c.retire(cl, func() { w.Topics.learn(failed.Topic, err) })
+	if failed != "" && !invalid(err) && errors.As(err, new(*kerr.Error)) {
+		c.retire(cl, func() { w.Topics.learn(failed, err) })
 	}
 	return err
 }

@@ -2,8 +2,11 @@ package sched
 
 import (
 	"encoding/binary"
+	"runtime"
 	"slices"
 	"unsafe"
+
+	"github.com/keyweir/keyweir/internal/packed"
 )
 
 // Fetched records are copied into segments, because one record of a fetch would
@@ -61,17 +64,10 @@ func (in *inbox) pack(src *Input, id uint64, toCome int, now int64) {
 	binary.LittleEndian.PutUint64(b, uint64(src.Offset))
 	binary.LittleEndian.PutUint64(b[8:], uint64(src.Millis))
 	binary.LittleEndian.PutUint64(b[16:], id)
-	binary.LittleEndian.PutUint32(b[24:], lengthOrNull(src.Key))
-	binary.LittleEndian.PutUint32(b[28:], lengthOrNull(src.Value))
+	binary.LittleEndian.PutUint32(b[24:], packed.Length(src.Key))
+	binary.LittleEndian.PutUint32(b[28:], packed.Length(src.Value))
 	binary.LittleEndian.PutUint32(b[32:], uint32(n-prefixSize))
 	_ = append(append(append(b[:prefixSize], src.Key...), src.Value...), src.Headers...)
-}
-
-func lengthOrNull(b []byte) uint32 {
-	if b == nil {
-		return 1<<32 - 1
-	}
-	return uint32(len(b))
 }
 
 func (in *inbox) join(more inbox) {
@@ -86,12 +82,12 @@ func (in *inbox) join(more inbox) {
 
 // measure returns the unread bytes of the inbox's records, and what they will
 // take once workers have looked at them.
-func (in *inbox) measure() (packed, bytes int64) {
+func (in *inbox) measure() (unread, bytes int64) {
 	for g := in.head; g != nil; g = g.next {
-		packed += int64(len(g.data)) - int64(g.read)
+		unread += int64(len(g.data)) - int64(g.read)
 		bytes += g.size() + int64(g.held)*recordSize
 	}
-	return packed, bytes
+	return unread, bytes
 }
 
 // first returns the offset and timestamp of the first record. There must be one.
@@ -120,8 +116,21 @@ func (in *inbox) unpack(r *Record) {
 		in.head, g.next = g.next, nil
 		if in.head == nil {
 			in.tail = nil
+		} else {
+			in.head.preload()
 		}
 	}
+}
+
+// preload brings the segment into this processor's cache, since another one wrote it. Misses
+// that follow each other overlap, and so cost far less than one for each record in its turn.
+func (g *segment) preload() {
+	const cacheLine = 64
+	var sum byte
+	for i := 0; i < min(len(g.data), segmentBytes); i += cacheLine {
+		sum += g.data[i]
+	}
+	runtime.KeepAlive(sum)
 }
 
 // copyAlone gives r a copy of src in a segment of its own, and returns that segment's size.

@@ -1,7 +1,6 @@
 package sched
 
 import (
-	"slices"
 	"time"
 
 	"github.com/keyweir/keyweir/internal/checkpoint"
@@ -131,7 +130,7 @@ func (p *Partition) dropOutputs(n int) {
 	for _, output := range p.kept[:n] {
 		bytes += output.Size()
 	}
-	p.kept = slices.Clone(p.kept[n:])
+	p.kept = append(make([]Output, 0, len(p.kept)), p.kept[n:]...) // as many are likely to follow
 	p.route.unwritten -= bytes
 	p.charge(-bytes)
 }
