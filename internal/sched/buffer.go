@@ -1,11 +1,5 @@
 package sched
 
-import (
-	"context"
-	"slices"
-	"time"
-)
-
 // The budget is shared out like this:
 //
 //   - Three quarters are a pool. A partition may hold as much as is still free of
@@ -45,38 +39,6 @@ func (p *Partition) Overdrawn() bool {
 func (rt *Route) overdrawn() bool {
 	s := rt.s
 	return s.bytes >= s.cfg.Budget || len(s.routes) > 1 && rt.bytes >= s.cfg.Budget/2
-}
-
-// WaitForWorkers waits a moment while the workers are far behind and no partition
-// is full. With quick handlers that keeps partitions from filling, and each pause
-// would waste a fetch.
-func (s *Scheduler) WaitForWorkers(ctx context.Context) {
-	s.mu.Lock()
-	behind := s.full == 0 && slices.ContainsFunc(s.routes, (*Route).farBehind)
-	select {
-	case <-s.caughtUp:
-	default:
-	}
-	s.mu.Unlock()
-	if behind {
-		select {
-		case <-s.caughtUp:
-		case <-time.After(20 * time.Millisecond):
-		case <-ctx.Done():
-		}
-	}
-}
-
-func (rt *Route) farBehind() bool {
-	return rt.unseen > rt.s.cfg.Budget/16 && !rt.paused && rt.health.state != down && rt.Limiter == nil
-}
-
-func (rt *Route) seen(bytes int64) {
-	mark := rt.s.cfg.Budget / 16
-	if rt.unseen > mark && rt.unseen-bytes <= mark {
-		signal(rt.s.caughtUp)
-	}
-	rt.unseen -= bytes
 }
 
 func (p *Partition) charge(bytes int64) {
