@@ -237,3 +237,19 @@ func TestSecondCrashDuringAReplayLeavesTheFirstItsRepeats(t *testing.T) {
 		}
 	}
 }
+
+func TestWithExactlyOnceALaterCrashAnswersForWorkFromAnEarlierFault(t *testing.T) {
+	for second, violations := range map[Kind]int{BlackHoleAll: 0, RollingRestart: 1} {
+		s := newStory()
+		s.Once = true
+		s.fault(TxnCoordinatorKill, 100, 2000, 2500, "a")
+		s.does("a", 1000, 0)
+		s.does("a", 2600, 1)
+		s.fault(second, 3000, 8000, 9000, "a")
+		s.call("a", 8500, 8505, "d", 0)
+		s.does("a", 8600, 1, 2, 3)
+		if v := Check(s.Evidence); min(len(v.Violations[CleanRepeat]), 1) != violations {
+			t.Errorf("after %v: violations %v", second, v.Violations)
+		}
+	}
+}

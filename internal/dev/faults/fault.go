@@ -90,17 +90,18 @@ type faultLog []Fault
 // from being committed, or -1. That takes a victim's work, from the moments
 // before the fault or during it. Work from before the previous fault had settled
 // is never excused, so a crash cannot answer for the clean handover before it.
+// Nor does a fault count that had settled by lastCall, which may be zero.
 //
 // With ExactlyOnce the work may be of any age. It is as old as the brokers are slow
 // to end a transaction, and the outputs show whether it had been committed.
-func (log faultLog) excuse(finisher *Call, doneAt, repeatedAt time.Time, once bool) int {
+func (log faultLog) excuse(finisher *Call, doneAt, lastCall, repeatedAt time.Time, once bool) int {
 	for i := range log {
 		f := &log[i]
 		from := f.Start.Add(-commitLag)
 		if i > 0 && log[i-1].Settled.After(from) {
 			from = log[i-1].Settled
 		}
-		if !f.Kind.clean() && f.hit(finisher.Member) && repeatedAt.After(f.Start) &&
+		if !f.Kind.clean() && f.hit(finisher.Member) && repeatedAt.After(f.Start) && lastCall.Before(f.Settled) &&
 			(once || doneAt.After(from)) && finisher.Start.Before(f.Healed) {
 			return i
 		}

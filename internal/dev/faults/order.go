@@ -1,5 +1,7 @@
 package faults
 
+import "time"
+
 // memberThreads is each member's GOMAXPROCS.
 const memberThreads = 2
 
@@ -87,12 +89,16 @@ func (c *checker) straggles(previous, t *turn) bool {
 // the group settled, the fault is over and cannot answer for a later handover.
 // A record that the replay had not yet reached was not sent back by this call.
 func (c *checker) repeat(r *record, t, previous *turn, wentBack bool) {
-	i := c.log.excuse(r.finisher, r.doneAt, t.Start, c.once)
+	var lastCall time.Time
+	if wentBack && !c.unordered {
+		lastCall = previous.Start
+	}
+	i := c.log.excuse(r.finisher, r.doneAt, lastCall, t.Start, c.once)
 	// A share member that rejoins after a fault voids what it has taken since.
 	if last := c.log.last(r.finisher.Start); c.unordered && i < 0 && last >= 0 && !c.log[last].Kind.clean() {
 		i = last
 	}
-	if i >= 0 && (c.unordered || !wentBack || previous.Start.Before(c.log[i].Settled)) {
+	if i >= 0 {
 		c.Repeats[i]++
 		return
 	}
