@@ -50,7 +50,11 @@ func (w *world) capCommitMetadata(limit int) {
 
 func TestCheckpointTooLargeForACommitIsHandedOverWhole(t *testing.T) {
 	t.Parallel()
-	for _, c := range []struct{ limit, keys int }{{4096, 100_000}, {200, 3000}, {0, 3000}} {
+	many := 100_000
+	if testing.Short() { // under the race detector, that many can starve the broker in this process past a commit's time limit
+		many = 15_000
+	}
+	for _, c := range []struct{ limit, keys int }{{4096, many}, {200, 3000}, {0, 3000}} {
 		t.Run(strconv.Itoa(c.limit), func(t *testing.T) {
 			connect := testkafka.Fake
 			if c.limit == checkpoint.MaxSize {
