@@ -28,19 +28,21 @@ func (rt *Route) sortAll() {
 	s := rt.s
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	var step unsorted
 	for !rt.paused && !s.closed && (rt.last != nil || len(rt.unsorted) > 0) {
 		rt.emptyInboxes()
-		chains, records, counts := rt.nextUnsorted()
-		tenants := make([]Tenant, len(records))
+		step.fill(rt)
+		records, tenants := step.records, step.tenants
 		s.mu.Unlock()
 		rt.Tenants(records, tenants)
 		s.mu.Lock()
-		for i, c := range chains {
+		for i, c := range step.chains {
+			n := step.counts[i]
 			if !c.part.closed {
-				rt.assign(c, records[:counts[i]], tenants)
+				rt.assign(c, records[:n], tenants)
 				c.part.place(c)
 			}
-			records, tenants = records[counts[i]:], tenants[counts[i]:]
+			records, tenants = records[n:], tenants[n:]
 		}
 		s.wake()
 	}
@@ -64,16 +66,25 @@ func (rt *Route) emptyInboxes() {
 	}
 }
 
-// nextUnsorted returns chains with their first records, and how many each has of those.
-func (rt *Route) nextUnsorted() (chains []*chain, records []Input, counts []int) {
-	for len(rt.unsorted) > 0 && len(records) < sortStep {
-		c, before := rt.unsorted.pop(), len(records)
-		for r := c.head; r != nil && len(records)-before < max(rt.MaxRecords, 32); r = r.next {
-			records = append(records, r.input())
+// unsorted is the work of one step: chains with their first records.
+type unsorted struct {
+	chains  []*chain
+	counts  []int // how many of the records each chain has
+	records []Input
+	tenants []Tenant // room for each record's
+}
+
+// fill takes the route's next chains, and reuses the last step's memory for them.
+func (u *unsorted) fill(rt *Route) {
+	clear(u.records) // or they could pin their bytes
+	u.chains, u.counts, u.records, u.tenants = u.chains[:0], u.counts[:0], u.records[:0], u.tenants[:0]
+	for len(rt.unsorted) > 0 && len(u.records) < sortStep {
+		c, n := rt.unsorted.pop(), 0
+		for r := c.head; r != nil && n < max(rt.MaxRecords, 32); r, n = r.next, n+1 {
+			u.records, u.tenants = append(u.records, r.input()), append(u.tenants, Tenant{})
 		}
-		chains, counts = append(chains, c), append(counts, len(records)-before)
+		u.chains, u.counts = append(u.chains, c), append(u.counts, n)
 	}
-	return chains, records, counts
 }
 
 // assign gives a chain's records their tenants. It may have parked some meanwhile.
