@@ -65,7 +65,7 @@ func batch(z Size) Workload {
 	}
 	return Workload{
 		Name: "batch", Group: "core", About: "Four batches of 500 at once, each a 5 ms call.", Columns: costColumns,
-		Entrants: slices.Concat(enter(spec, "keyweir"), ideal(spec)), Targets: []Target{faster(0.9, "ideal")},
+		Entrants: slices.Concat(enter(spec, "keyweir"), ideal(spec), staggered(spec)), Targets: []Target{faster(0.9, "ideal")},
 	}
 }
 
@@ -97,13 +97,17 @@ func everyPeer(spec trial.Spec) []Entrant {
 		enter(several, "kafka-go", "confluent", "spring"))
 }
 
-// steady also has an ideal whose goroutines are out of step, as a consumer's are.
+// staggered is an ideal whose goroutines are out of step, as a consumer's are.
 // Go wakes sleepers sooner when their timers fall due together.
+func staggered(spec trial.Spec) []Entrant {
+	spec.Order, spec.Stagger = trial.Unordered, spec.Delay
+	return enter(spec, "ideal/staggered")
+}
+
 func steady(z Size) Workload {
-	staggered := with(steadySpec(z), func(s *trial.Spec) { s.Order, s.Stagger = trial.Unordered, 5*time.Millisecond })
 	return Workload{
 		Name: "steady", Group: "core", About: "A 5 ms handler, 256 calls at once.", Columns: rateColumns,
-		Entrants: append(everyPeer(steadySpec(z)), enter(staggered, "ideal/staggered")...), Targets: []Target{faster(0.97, "ideal/staggered")},
+		Entrants: append(everyPeer(steadySpec(z)), staggered(steadySpec(z))...), Targets: []Target{faster(0.97, "ideal/staggered")},
 	}
 }
 
