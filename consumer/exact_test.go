@@ -233,6 +233,31 @@ func TestOutputsThatTakeTooLongForOneTransactionGoInSeveral(t *testing.T) {
 	w.wantReceipts(out, 70)
 }
 
+func TestBrokersThatAnswerSlowlyDoNotShrinkTransactions(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, cooperative, testkafka.New(t))
+	in, out, cfg := w.Topic(1), w.Topic(1), w.exactConfig()
+	cfg.Concurrency, cfg.Rebalance.CommitInterval = 4, 500*time.Millisecond
+	tap(&cfg, func(key kmsg.Key, _ int) fate {
+		if key == kmsg.Produce || key == kmsg.AddOffsetsToTxn || key == kmsg.TxnOffsetCommit || key == kmsg.EndTxn {
+			time.Sleep(700 * time.Millisecond) // the brokers' delay
+		}
+		return delivered
+	})
+	w.load(in, 1, 10, 20)
+	m := w.start(cfg, raw(in, func(ctx context.Context, m message) error {
+		return consumer.Emit(ctx, receipts(out), receipt{m.Key, m.Offset, strings.Repeat("x", 10_000)})
+	}))
+	w.awaitCommit(in, 0, 20)
+	w.load(in, 1, 10, 80)
+	w.awaitCommit(in, 0, 100)
+	m.stop()
+	w.wantReceipts(out, 100)
+	if n := m.Status().Transactions; n > 7 {
+		t.Errorf("two bursts of records took %d transactions", n)
+	}
+}
+
 func TestOneTransactionThatRunsOutOfTimeRepeatsNoCall(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, cooperative, testkafka.New(t))

@@ -12,9 +12,9 @@ import (
 // outputs that may gather follow what transactions have been seen to carry.
 
 const (
-	longestStall                      = 20 * time.Second
-	leastRoom                         = 64 << 10
-	quickTransaction, slowTransaction = time.Second, 2500 * time.Millisecond
+	longestStall          = 20 * time.Second
+	leastRoom             = 64 << 10
+	quickWrite, slowWrite = time.Second, 2500 * time.Millisecond
 )
 
 // ErrTooMany matches the error of a transaction whose outputs should be given up,
@@ -52,12 +52,14 @@ func (t *Transactions) lowerRoom(outputs []*Records, part int64) bool {
 	return t.Room() < before
 }
 
-// adaptRoom follows a transaction that was committed.
-func (t *Transactions) adaptRoom(outputs []*Records, took time.Duration) {
-	switch room := t.room.Load(); {
-	case took > slowTransaction:
+// adaptRoom follows a transaction that was committed, with the time of its write and of its other
+// three requests. Those show how long brokers take to answer anything. Fewer outputs would not shorten
+// that, and would only leave each slow transaction with less to carry, so it is not held against them.
+func (t *Transactions) adaptRoom(outputs []*Records, write, rest time.Duration) {
+	switch room, forSize := t.room.Load(), write-rest/2; {
+	case forSize > slowWrite:
 		t.lowerRoom(outputs, 2)
-	case took < quickTransaction && room > 0:
-		t.room.Store(max(room, 2*totalSize(outputs)))
+	case forSize < quickWrite && room > 0:
+		t.room.Store(max(room, 4*totalSize(outputs))) // a transaction starts when half of the room is taken
 	}
 }

@@ -122,11 +122,16 @@ func (t *Transactions) Commit(
 	ctx, cancel := context.WithTimeout(ctx, transactionTimeout)
 	defer cancel()
 	began := time.Now()
-	resp, err := t.prepare(ctx, outputs, offsets)
+	var resp *kmsg.TxnOffsetCommitResponse
+	err := t.write(ctx, outputs)
+	written := time.Now()
+	if err == nil {
+		resp, err = t.addOffsets(ctx, offsets)
+	}
 	if err == nil && firstError(resp) == nil {
 		if err = t.cl.EndTransaction(ctx, kgo.TryCommit); err == nil {
 			t.Committed.Add(1)
-			t.adaptRoom(outputs, time.Since(began))
+			t.adaptRoom(outputs, written.Sub(began), time.Since(written))
 			if t.lost.Any() {
 				t.Close()
 			}
@@ -140,8 +145,11 @@ func (t *Transactions) Commit(
 	return resp, err
 }
 
-// write sends a transaction's records. After a failure, [Transactions.Refusal] knows which cannot be written.
+// write begins a transaction and sends its records. After a failure, [Transactions.Refusal] knows which cannot be written.
 func (t *Transactions) write(ctx context.Context, outputs []*Records) error {
+	if err := t.cl.BeginTransaction(); err != nil {
+		return err
+	}
 	began := time.Now()
 	failed, err := flush(ctx, t.cl, outputs)
 	late := t.staysLate(began, err)
@@ -159,16 +167,7 @@ func (t *Transactions) write(ctx context.Context, outputs []*Records) error {
 	return err
 }
 
-func (t *Transactions) prepare(
-	ctx context.Context, outputs []*Records, offsets *kmsg.TxnOffsetCommitRequest,
-) (*kmsg.TxnOffsetCommitResponse, error) {
-	if err := t.cl.BeginTransaction(); err != nil {
-		return nil, err
-	}
-	err := t.write(ctx, outputs)
-	if err != nil {
-		return nil, err
-	}
+func (t *Transactions) addOffsets(ctx context.Context, offsets *kmsg.TxnOffsetCommitRequest) (_ *kmsg.TxnOffsetCommitResponse, err error) {
 	offsets.TransactionalID = t.id
 	if offsets.ProducerID, offsets.ProducerEpoch, err = t.cl.ProducerID(ctx); err != nil {
 		return nil, err
