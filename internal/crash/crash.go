@@ -10,6 +10,7 @@ package crash
 import (
 	"context"
 	"log/slog"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -75,6 +76,7 @@ type Config struct {
 // Watch gates one member's calls.
 type Watch struct {
 	cfg       Config
+	id        int64       // random, and not 0
 	calm      atomic.Bool // no call has anything to wait for
 	anyDeaths atomic.Bool
 	committer chan struct{} // held while committing
@@ -115,7 +117,7 @@ type partition struct {
 
 // New makes a watch with no partitions.
 func New(cfg Config) *Watch {
-	w := &Watch{cfg: cfg, committer: make(chan struct{}, 1), parts: map[sched.Name]*partition{}}
+	w := &Watch{cfg: cfg, id: 1 + rand.Int64N(1<<28-1), committer: make(chan struct{}, 1), parts: map[sched.Name]*partition{}}
 	w.calm.Store(true)
 	return w
 }
@@ -123,6 +125,9 @@ func New(cfg Config) *Watch {
 // Open takes on a partition whose last commit has this note.
 func (w *Watch) Open(name sched.Name, note []byte) {
 	p := &partition{evidence: decode(note), marked: true}
+	if p.owner == w.id { // this member lost the partition, as in a network fault, and has not died
+		p.running, p.alone = false, 0
+	}
 	p.diedAlone = p.alone
 	p.inherit()
 	p.window = min(max(p.suspects, int64(w.cfg.Round)), mostSuspects)
@@ -256,6 +261,9 @@ func (w *Watch) Note(name sched.Name, lowest int64, waiting int) []byte {
 	p.deaths = slices.DeleteFunc(p.deaths, func(offset int64) bool { return offset < lowest })
 	note := p.evidence
 	note.suspects, note.waiting = 0, int64(waiting)
+	if note.running {
+		note.owner = w.id
+	}
 	if w.mode != normal {
 		note.suspects = max(w.suspects, int64(w.running+w.cfg.Round+w.largest))
 	}

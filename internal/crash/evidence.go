@@ -9,6 +9,7 @@ import (
 // bytes are stored data, and are documented in docs/formats.md.
 type evidence struct {
 	running  bool  // an owner may be running records; a clean end clears it
+	owner    int64 // while running, the [Watch] that wrote this; 0 in version 1
 	crashes  int64 // owners in a row that died soon after they started
 	suspects int64 // how many records the member could be running before its next commit
 	alone    int64 // 1 plus the offset of the record that runs with no other, or 0
@@ -18,7 +19,7 @@ type evidence struct {
 }
 
 const (
-	version   = 1
+	version   = 2
 	maxDeaths = 64
 )
 
@@ -30,7 +31,7 @@ func (e *evidence) encode() []byte {
 	if e.running {
 		b[1] = 1
 	}
-	for _, n := range append([]int64{e.crashes, e.suspects, e.alone, e.waiting}, e.deaths...) {
+	for _, n := range append([]int64{e.owner, e.crashes, e.suspects, e.alone, e.waiting}, e.deaths...) {
 		b = binary.AppendUvarint(b, uint64(n))
 	}
 	return b
@@ -38,10 +39,13 @@ func (e *evidence) encode() []byte {
 
 // decode takes what it cannot read for no evidence.
 func decode(b []byte) evidence {
-	if len(b) < 2 || b[0] != version {
+	if len(b) < 2 || b[0] < 1 || b[0] > version {
 		return evidence{}
 	}
 	var numbers []int64
+	if b[0] == 1 {
+		numbers = []int64{0} // it has no owner
+	}
 	for rest := b[2:]; len(rest) > 0; {
 		n, size := binary.Uvarint(rest)
 		if size <= 0 || n >= 1<<62 {
@@ -49,11 +53,12 @@ func decode(b []byte) evidence {
 		}
 		numbers, rest = append(numbers, int64(n)), rest[size:]
 	}
-	if len(numbers) < 4 {
+	if len(numbers) < 5 {
 		return evidence{}
 	}
 	return evidence{
-		running: b[1] == 1, crashes: numbers[0], suspects: numbers[1], alone: numbers[2], waiting: numbers[3], deaths: numbers[4:],
+		running: b[1] == 1, owner: numbers[0], crashes: numbers[1],
+		suspects: numbers[2], alone: numbers[3], waiting: numbers[4], deaths: numbers[5:],
 	}
 }
 
@@ -66,7 +71,7 @@ func (e *evidence) inherit() {
 		}
 	}
 	e.deaths = e.deaths[max(0, len(e.deaths)-maxDeaths):]
-	e.running, e.alone = false, 0
+	e.running, e.owner, e.alone = false, 0, 0
 }
 
 // blames reports whether the process has died twice with this record alone running.
