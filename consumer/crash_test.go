@@ -203,3 +203,39 @@ func TestBadDeployThatDiesAgainAndAgainBlamesNoRecord(t *testing.T) {
 		}
 	})
 }
+
+// The members all exist before the first is cut off, so none can be a dead one's replacement.
+func TestMembersThatAreCutOffDuringARecordDoNotGetItBlamed(t *testing.T) {
+	eachKind := func(t *testing.T, w *world) {
+		topic, letters, j := w.Topic(1), w.Topic(1), w.journal()
+		w.send(topic, 0, "healthy")
+		cfg := w.config()
+		if cfg.DeadLetter = (consumer.DeadLetter{Topic: letters}); w.mode != shared {
+			cfg.Rebalance.InstanceID = "heir" // so that none waits for the last one's session
+		}
+		members := make([]*mortal, 6) // real crashes take four, or five in a share group
+		for i := range members {
+			members[i] = w.prepareMortal(cfg, func(p *mortal) consumer.Handler {
+				return raw(topic, func(ctx context.Context, _ message) error {
+					p.kill()
+					return wait(ctx, nil)
+				})
+			})
+		}
+		last := w.prepare(cfg, j.handle(topic, nil))
+		for i, p := range members {
+			p.run()
+			testkafka.Eventually(t, "the record to run", func() bool {
+				if w.Count(letters) > 0 {
+					t.Fatalf("the record is a dead letter after %d members were cut off", i)
+				}
+				return p.hasDied()
+			})
+		}
+		last.run()
+		j.exactlyOnce(1)
+	}
+	t.Parallel()
+	t.Run("group", func(t *testing.T) { overAtOnce(t, []mode{cooperative}, eachKind) })
+	t.Run("share", func(t *testing.T) { eachKind(t, shareWorld(t, false)) })
+}

@@ -38,11 +38,7 @@ func (w *world) restartUntil(cfg consumer.Config, j *journal, topic string, job,
 		})
 		var died bool
 		testkafka.Eventually(w.t, "a crash, or the end of the work", func() bool {
-			select {
-			case <-p.died:
-				died = true
-			default:
-			}
+			died = p.hasDied()
 			return died || done()
 		})
 		if !died {

@@ -55,7 +55,7 @@ func (w *world) setShareGroup(name, value string) {
 	}
 }
 
-// mortal is a share member whose death, as the brokers see it, is a SIGKILL's:
+// mortal is a member whose death, as the brokers see it, is a SIGKILL's:
 // its connections close, and it never says another word.
 type mortal struct {
 	mu    sync.Mutex
@@ -66,6 +66,12 @@ type mortal struct {
 }
 
 func (w *world) startMortal(cfg consumer.Config, handler func(*mortal) consumer.Handler) *mortal {
+	p := w.prepareMortal(cfg, handler)
+	p.run()
+	return p
+}
+
+func (w *world) prepareMortal(cfg consumer.Config, handler func(*mortal) consumer.Handler) *mortal {
 	p := &mortal{died: make(chan struct{})}
 	cfg.DrainTimeout = time.Millisecond
 	cfg.Cluster.Options = []kgo.Opt{kgo.RequestRetries(0), kgo.Dialer(func(ctx context.Context, network, host string) (net.Conn, error) {
@@ -80,12 +86,16 @@ func (w *world) startMortal(cfg consumer.Config, handler func(*mortal) consumer.
 		}
 		return conn, err
 	})}
+	p.member = w.prepare(cfg, handler(p))
+	p.seen = true
+	return p
+}
+
+func (p *mortal) run() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	m := w.start(cfg, handler(p))
-	m.seen, p.member = true, m
-	w.t.Cleanup(func() { m.cancel(); _ = m.result() }) // the dead cannot stop cleanly
-	return p
+	p.member.run()
+	p.t.Cleanup(func() { p.cancel(); _ = p.result() }) // the dead cannot stop cleanly
 }
 
 // cutConnections is a blip, after which it reconnects.
@@ -95,6 +105,12 @@ func (p *mortal) cutConnections() {
 	for _, conn := range p.conns {
 		_ = conn.Close() // some are closed already
 	}
+}
+
+func (p *mortal) hasDied() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.dead
 }
 
 func (p *mortal) kill() {

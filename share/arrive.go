@@ -56,6 +56,9 @@ func (m *Member) hold(rd *reader, a arrival, now time.Time) *Delivery {
 		m.counts.redeliveries.Add(1)
 	}
 
+	if !h.trial {
+		h.explainLoss()
+	}
 	switch {
 	case count > 1:
 		h.judgeRedelivery(now)
@@ -112,13 +115,24 @@ func (h *held) judgeRedelivery(now time.Time) {
 	switch {
 	case h.trial:
 		h.trial, h.due = false, time.Time{}
-		if crashed {
+		if crashed && h.stage < alone {
 			h.stage++
+		} else if crashed && h.lost.IsZero() {
+			h.lost = h.lock.Timestamp
 		}
+		h.explainLoss()
 	case crashed && h.stage == unsuspected && !h.due.After(now):
 		h.stage = amongOthers
 	}
 	if h.canCopy(now) {
 		h.setAsideFirst(now)
+	}
+}
+
+// explainLoss moves a suspect on from a trial alone, if this member's start shows that
+// the member of that trial died. Until one does, the suspect repeats its stage.
+func (h *held) explainLoss() {
+	if !h.lost.IsZero() && h.m.restart.Explains(h.lost) {
+		h.stage, h.lost = h.stage+1, time.Time{}
 	}
 }

@@ -98,7 +98,8 @@ func (d *Delivery) RetryAfter(wait time.Duration, tries Tries) {
 		// must be replaced at once, or another record's crash would count against it.
 		wasOnTrial := h.trial
 		h.become(resting)
-		h.tries, h.due, h.stage, h.begun = tries, now.Add(wait), unsuspected, false
+		h.tries, h.due, h.begun = tries, now.Add(wait), false
+		h.stage, h.lost = unsuspected, time.Time{}
 		if h.canCopy(now) && (wasOnTrial || wait >= longWait || h.m.quieting) {
 			h.setAside(ErrSetAside)
 		}

@@ -20,5 +20,6 @@
 //
 // A record that was held in repeated crashes is run beside fewer and fewer others, and
 // at last alone. It goes to [Work.Rescue] only when the process has died twice while
-// it ran alone.
+// it ran alone. A member that was only cut off does not count: each death must be
+// followed by a member's start.
 package share

@@ -26,6 +26,7 @@ type history struct {
 	deliveries int32
 	overruns   int32 // calls that outlasted Config.MaxHold
 	stage      stage
+	lost       time.Time // when a trial alone began whose member fell silent, until a restart shows that it died
 	trial      bool      // whoever gets this copy starts it at once, or replaces it
 	due        time.Time // when it may run; for a trial, until when a quiet member waits for it
 }
@@ -53,6 +54,9 @@ func makeCopy(group string, r *kgo.Record, h history) *kgo.Record {
 	}
 	if !h.due.IsZero() {
 		set("due", h.due.Add(time.Millisecond-1).UnixMilli()) // rounded up, so that it is never early
+	}
+	if !h.lost.IsZero() {
+		set("lost", h.lost.UnixMilli())
 	}
 	if h.trial {
 		set("trial", 1)
@@ -95,6 +99,9 @@ func readCopy(group string, c *kgo.Record) (*kgo.Record, history, error) {
 	}
 	if fields.Has("due") {
 		h.due = time.UnixMilli(number("due", 64))
+	}
+	if fields.Has("lost") {
+		h.lost = time.UnixMilli(number("lost", 64))
 	}
 	return r, h, err
 }

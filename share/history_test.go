@@ -28,7 +28,7 @@ func TestCopyKeepsItsRecordAndHistory(t *testing.T) {
 		Topic: "t", Partition: 1, Offset: 1 << 40, LeaderEpoch: -1, Timestamp: time.UnixMilli(-1), Key: []byte{},
 		Headers: []kgo.RecordHeader{{Key: copyHeader, Value: []byte("1:group=other&topic=other")}},
 	}
-	past := history{tries: Tries{1, 2, 3, 4, true}, deliveries: 5, overruns: 2, stage: alone, trial: true, due: time.UnixMilli(7)}
+	past := history{tries: Tries{1, 2, 3, 4, true}, deliveries: 5, overruns: 2, stage: alone, lost: time.UnixMilli(6), trial: true, due: time.UnixMilli(7)}
 	record, read, err := readCopy(group, makeCopy(group, original, past))
 	if err != nil || !reflect.DeepEqual(record, original) || read != past {
 		t.Errorf("got %+v with %+v, and error %v", record, read, err)

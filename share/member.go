@@ -64,6 +64,7 @@ type Member struct {
 	holdUntil  time.Time // no call starts before this, unless those records are safe
 
 	// For trials:
+	restart         lifecycle.Restart
 	trials          []*held // begun and not ended
 	trialBegan      time.Time
 	promoting       *held     // its trial copy is being written
@@ -105,7 +106,7 @@ func NewMember(opts Options) (*Member, error) {
 		dispatchNow: make(chan struct{}, 1), copyNow: make(chan struct{}, 1), settled: make(chan struct{}, 1),
 		intakes: map[string]*intake{}, held: map[place]*held{}, lags: map[string]int64{},
 	}
-	m.own.lookNow = make(chan struct{}, 1)
+	m.own.lookNow, m.restart.At = make(chan struct{}, 1), time.Now()
 	m.fetchLog.Interval, m.ackLog.Interval = 15*time.Second, 5*time.Second
 	m.copyLog.Interval, m.setUpLog.Interval = 15*time.Second, time.Hour
 	for _, topic := range opts.Topics {

@@ -5,6 +5,7 @@
 // the mark. So a new owner that finds it knows of a crash. A bad deploy also dies
 // again and again, so a record is blamed only when the process has died twice with
 // that record alone running, and it lets other records go first in between.
+// An owner that is cut off leaves the mark too; see [lifecycle.Restart].
 package crash
 
 import (
@@ -16,6 +17,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/keyweir/keyweir/internal/lifecycle"
 	"github.com/keyweir/keyweir/internal/sched"
 )
 
@@ -78,10 +80,11 @@ type Watch struct {
 	cfg       Config
 	id        int64       // random, and not 0
 	calm      atomic.Bool // no call has anything to wait for
-	anyDeaths atomic.Bool
+	anyLosses atomic.Bool
 	committer chan struct{} // held while committing
 
 	mu       sync.Mutex // guards the fields below
+	restart  lifecycle.Restart
 	parts    map[sched.Name]*partition
 	unmarked int // partitions
 	mode     mode
@@ -118,6 +121,7 @@ type partition struct {
 // New makes a watch with no partitions.
 func New(cfg Config) *Watch {
 	w := &Watch{cfg: cfg, id: 1 + rand.Int64N(1<<28-1), committer: make(chan struct{}, 1), parts: map[sched.Name]*partition{}}
+	w.restart.At = time.Now()
 	w.calm.Store(true)
 	return w
 }
@@ -129,20 +133,18 @@ func (w *Watch) Open(name sched.Name, note []byte) {
 		p.running, p.alone = false, 0
 	}
 	p.diedAlone = p.alone
-	p.inherit()
 	p.window = min(max(p.suspects, int64(w.cfg.Round)), mostSuspects)
-	if p.crashes >= 2 {
-		w.cfg.Log.Warn("this partition's last owners died soon after they started: running records one at a time, in case one of them is the cause",
-			"topic", name.Topic, "partition", name.Index, "crashes", p.crashes)
-	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.parts[name] = p
-	if len(p.deaths) > 0 {
-		w.anyDeaths.Store(true)
-	}
+	p.inherit(&w.restart)
 	if p.crashes >= 2 {
+		w.cfg.Log.Warn("this partition's last owners died or were cut off soon after they started: running records one at a time, in case one of them is the cause",
+			"topic", name.Topic, "partition", name.Index, "crashes", p.crashes)
 		w.sweepsFrom = time.Now().Add(headStart)
+	}
+	w.parts[name] = p
+	if len(p.losses) > 0 {
+		w.anyLosses.Store(true)
 	}
 	if p.crashes > 0 {
 		w.budget = max(w.budget, time.Duration(min(p.crashes-1, mostSuspects))*commitTimePerCrash)
@@ -226,7 +228,7 @@ func (w *Watch) Drained(name sched.Name) {
 	if p := w.parts[name]; p != nil {
 		p.running, p.alone = false, 0
 		if w.mode != oneAtATime { // what comes next may be a deploy that mends the handler
-			p.crashes, p.deaths = 0, nil
+			p.crashes, p.losses = 0, nil
 		}
 	}
 }
@@ -258,9 +260,12 @@ func (w *Watch) Note(name sched.Name, lowest int64, waiting int) []byte {
 	if p == nil {
 		return nil
 	}
-	p.deaths = slices.DeleteFunc(p.deaths, func(offset int64) bool { return offset < lowest })
+	p.losses = slices.DeleteFunc(p.losses, func(l loss) bool { return l.offset < lowest })
 	note := p.evidence
 	note.suspects, note.waiting = 0, int64(waiting)
+	if note.alone == 0 {
+		note.named = 0
+	}
 	if note.running {
 		note.owner = w.id
 	}
@@ -272,7 +277,7 @@ func (w *Watch) Note(name sched.Name, lowest int64, waiting int) []byte {
 
 // EndsProcess implements engine.Gate.
 func (w *Watch) EndsProcess(r *sched.Record) bool {
-	if !w.anyDeaths.Load() {
+	if !w.anyLosses.Load() {
 		return false
 	}
 	w.mu.Lock()
@@ -343,13 +348,14 @@ func (w *Watch) enterAlone(ctx context.Context, name sched.Name, offset int64, u
 		defer func() { w.budget -= time.Since(began) }()
 		return w.commit(ctx, nameWait)
 	}
-	doubted := !w.survived && slices.Contains(p.deaths, offset)
+	lost, _ := p.count(offset)
+	doubted := !w.survived && lost > 0
 	if doubted && w.putOff() {
 		return nil, false
 	}
 	w.running, w.isAlone = w.running+1, true
-	if !doubted || w.deaths() < badDeploy {
-		p.alone = offset + 1
+	if !doubted || w.losses() < badDeploy {
+		p.alone, p.named = offset+1, time.Now().UnixMilli()
 	}
 	if !commit() {
 		w.running, w.isAlone, p.alone = w.running-1, false, 0
@@ -360,7 +366,7 @@ func (w *Watch) enterAlone(ctx context.Context, name sched.Name, offset int64, u
 		turns := max(1, min(int(time.Since(began)/turnLength), w.cfg.MostTurns))
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		p.alone, p.deaths = 0, slices.DeleteFunc(p.deaths, func(death int64) bool { return death == offset })
+		p.alone, p.losses = 0, slices.DeleteFunc(p.losses, func(l loss) bool { return l.offset == offset })
 		// If the record is still unfinished, a death from now on must not count against it.
 		commit()
 		w.running, w.isAlone, w.survived = w.running-1, false, true
@@ -381,9 +387,9 @@ func (w *Watch) putOff() bool {
 	return time.Since(w.firstPutOff) < patience
 }
 
-func (w *Watch) deaths() (n int) {
+func (w *Watch) losses() (n int) {
 	for _, p := range w.parts {
-		n += len(p.deaths)
+		n += len(p.losses)
 	}
 	return n
 }

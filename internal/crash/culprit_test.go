@@ -16,8 +16,8 @@ func TestRecordsRunInParallelOnceTheLastCrashIsExplained(t *testing.T) {
 		last      evidence
 		wantAlone bool
 	}{
-		"it caused the last crash":     {evidence{running: true, crashes: 3, alone: culprit + 1, deaths: []int64{culprit}}, false},
-		"another crash has come since": {evidence{running: true, crashes: 4, deaths: []int64{culprit, culprit}}, true},
+		"it caused the last crash":     {evidence{running: true, crashes: 3, alone: culprit + 1, losses: []loss{{offset: culprit}}}, false},
+		"another crash has come since": {evidence{running: true, crashes: 4, losses: []loss{{offset: culprit}, {offset: culprit}}}, true},
 	} {
 		w := New(Config{
 			Commit: func(context.Context) error { return nil }, SetAlone: func(bool) {}, Round: 8, Log: slog.New(slog.DiscardHandler),
