@@ -19,13 +19,15 @@ import (
 	"unicode"
 )
 
-// A scenario's share of the default run.
+// Each scenario's share of the default run, and how many run together.
 const (
 	recordsEach = 62_500
 	faultsEach  = 14
+	atOnce      = 3
 
 	shortRecordsEach = 20_000
 	shortFaultsEach  = 8
+	shortAtOnce      = 4
 )
 
 // Main is the command internal/cmd/faults, and returns its exit code. The members
@@ -77,8 +79,9 @@ func parse(args []string) (opts Options, keep bool, err error) {
 		err = errors.New("-mode and -flavour leave nothing to run: crowd is only for consumer groups, long only for share, and table not for once")
 	}
 	records, faults := recordsEach, faultsEach
+	opts.AtOnce = atOnce
 	if *short {
-		records, faults = shortRecordsEach, shortFaultsEach
+		records, faults, opts.AtOnce = shortRecordsEach, shortFaultsEach, shortAtOnce
 	}
 	if *short && *mode == "" && *flavour == "" {
 		opts.Scenarios = shortScenarios

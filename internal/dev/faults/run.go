@@ -29,14 +29,12 @@ type Options struct {
 	Records   int    // at least this many, over all scenarios
 	Faults    int    // likewise; a broker kill counts once
 	Scenarios []Scenario
+	AtOnce    int    // the most scenarios that share the cluster at a time
 	Dir       string // an empty directory for the histories and logs
 	Log       *slog.Logger
 }
 
 const (
-	// AtOnce is how many scenarios share the cluster at a time.
-	AtOnce = 4
-
 	nodes         = 3
 	brokerSession = 5 * time.Second
 )
@@ -81,12 +79,11 @@ func Run(ctx context.Context, opts Options) (report Report, err error) {
 	b.log.Info("Kafka is ready", "version", b.cluster.Version())
 
 	report = Report{Seed: opts.Seed, Kafka: b.cluster.Version()}
-	waves := slices.Collect(slices.Chunk(opts.Scenarios, AtOnce))
 	faults := divideUp(opts.Faults, len(opts.Scenarios))
-	for i, scenarios := range waves {
+	for i, scenarios := range inWaves(opts.Scenarios, opts.AtOnce) {
 		w := wave{seed: opts.Seed, records: divideUp(opts.Records, len(opts.Scenarios)), brokerKills: max(1, faults/12)}
 		w.steps = max(0, faults-w.brokerKills/len(scenarios))
-		w.firstVictim = int(opts.Seed%AtOnce) + i*w.brokerKills
+		w.firstVictim = int(opts.Seed%uint64(opts.AtOnce)) + i*w.brokerKills
 		results, err := b.runWave(ctx, w, scenarios)
 		report.Results, report.Took = append(report.Results, results...), time.Since(began)
 		if err != nil {

@@ -1,6 +1,9 @@
 package faults
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // Mode is a kind of group.
 type Mode string
@@ -81,4 +84,22 @@ func Scenarios(modes []Mode, flavours []Flavour) (all []Scenario) {
 		}
 	}
 	return all
+}
+
+// heavy reports whether the scenario takes several times the CPU of the others.
+func (s Scenario) heavy() bool { return s.Flavour == Crowd || s.Flavour == Table }
+
+// inWaves divides scenarios into those that run together. No wave has two heavy ones,
+// which on a small machine would stall the brokers for longer than a session.
+func inWaves(scenarios []Scenario, atOnce int) (waves [][]Scenario) {
+	for _, s := range scenarios {
+		i := slices.IndexFunc(waves, func(wave []Scenario) bool {
+			return len(wave) < atOnce && (!s.heavy() || !slices.ContainsFunc(wave, Scenario.heavy))
+		})
+		if i < 0 {
+			i, waves = len(waves), append(waves, nil)
+		}
+		waves[i] = append(waves[i], s)
+	}
+	return waves
 }

@@ -45,3 +45,17 @@ func TestShortRunHasEveryModeAndFlavour(t *testing.T) {
 		t.Errorf("only %v and %v", modes, flavours)
 	}
 }
+
+func TestEveryScenarioRunsOnceAndNoTwoHeavyOnesTogether(t *testing.T) {
+	all := Scenarios(Modes, Flavours)
+	waves := inWaves(all, atOnce)
+	if dealt := slices.Concat(waves...); len(dealt) != len(all) || slices.ContainsFunc(all, func(s Scenario) bool { return !slices.Contains(dealt, s) }) {
+		t.Errorf("the waves are %v", waves)
+	}
+	for _, wave := range waves {
+		if first := slices.IndexFunc(wave, Scenario.heavy); len(wave) > atOnce || slices.ContainsFunc(wave[first+1:], Scenario.heavy) {
+			t.Errorf("a wave is %v", wave)
+		}
+	}
+	t.Log(waves)
+}
